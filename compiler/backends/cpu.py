@@ -3,23 +3,26 @@
 import functools
 import os
 import platform as build_machine
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from prejit.compiler import catalogue
 from prejit.compiler.adapter import xla
-from prejit.compiler.backends import wire, x86
+from prejit.compiler.backends import stripping, wire, x86
 from prejit.compiler.backends.interface import Backend, ToolchainError, version
 from prejit.compiler.backends.wire import Field
 from prejit.compiler.target import Target
 from prejit.errors import UsageError
+from prejit.releases import TESTED
 from prejit.runtime import platforms
 from prejit.runtime.features import has_feature
 from prejit.runtime.records import Options
 
 CORES_OPTION = "prejit_cpu_cores"
+STRIP_OPTION = "prejit_cpu_strip"
 _NATIVE = "native"
 _CPU_INFO = "/proc/cpuinfo"
+_LEAST_THREADED = 1000  # XLA runs a program of fewer FLOPs on the thread that calls it.
 
 # Field numbers. A topology wraps a CpuTopologyProto, and an executable a CompilationResultProto.
 _TOPOLOGY = (9, 2)
@@ -41,7 +44,7 @@ class CpuBackend(Backend):
     """See `Backend`."""
 
     platform = platforms.CPU
-    defaults = ((CORES_OPTION, 16),)
+    defaults = ((CORES_OPTION, 16), (STRIP_OPTION, True))
 
     def devices(self, target: Target) -> Sequence[Any]:
         """See `Backend`."""
@@ -66,6 +69,8 @@ class CpuBackend(Backend):
         cores = chosen.pop(CORES_OPTION)
         if type(cores) is not int or not 1 <= cores <= 256:
             raise UsageError(f"The option {CORES_OPTION} is a number from 1 to 256, not {cores!r}.")
+        if type(strips := chosen.pop(STRIP_OPTION, True)) is not bool:
+            raise UsageError(f"The option {STRIP_OPTION} is true or false, not {strips!r}.")
         xla.assume_core_count(cores)
         if "avx512f" in target.hardware.features:
             chosen.setdefault("xla_cpu_prefer_vector_width", 512)
@@ -86,11 +91,15 @@ class CpuBackend(Backend):
             )
         return message
 
+    def strip(self, code: bytes, options: Options, work: Mapping[str, int] | None) -> bytes:
+        """See `Backend`. What the loader of an untested jaxlib needs is not known."""
+        if not dict(options).get(STRIP_OPTION) or version("jaxlib") not in TESTED:
+            return code
+        return _edit_result(code, lambda result: stripping.strip(result, _ballast(work or {})))
+
     def finish(self, code: bytes, target: Target) -> tuple[bytes, tuple[str, ...]]:
         """Sorts the object files, which threads finish in any order, and states the machine."""
-        header_size, at = wire.read_varint(code)
-        header, body = code[: at + header_size], code[at + header_size :]
-        features = _needed(target, wire.get(body, _RESULT))
+        features = _needed(target, wire.get(_split(code)[1], _RESULT))
 
         def normalize(result: bytes) -> bytes:
             fields = list(wire.parse(result))
@@ -98,7 +107,32 @@ class CpuBackend(Backend):
             result = wire.join(next(objects) if f.number == _OBJECT_FILE else f for f in fields)
             return wire.edit(result, (_RESULT_MACHINE,), lambda m: _machine(m, target, features))
 
-        return header + wire.edit(body, (_RESULT,), normalize), features
+        return _edit_result(code, normalize), features
+
+
+def _split(code: bytes) -> tuple[bytes, bytes]:
+    """jaxlib's header, and the message that holds a CompilationResultProto."""
+    header_size, at = wire.read_varint(code)
+    return code[: at + header_size], code[at + header_size :]
+
+
+def _edit_result(code: bytes, change: Callable[[bytes], bytes]) -> bytes:
+    header, body = _split(code)
+    return header + wire.edit(body, (_RESULT,), change)
+
+
+def _ballast(work: Mapping[str, int]) -> set[str]:
+    """Enough fusions for a call to return before its work is done, as it does unstripped.
+
+    XLA counts FLOPs as it loads, and takes a stripped fusion for minus one.
+    """
+    kept, missing = set(), _LEAST_THREADED + len(work)
+    for name in sorted(work, key=work.__getitem__, reverse=True):
+        if missing <= 0:
+            break
+        kept.add(name)
+        missing -= work[name] + 1
+    return kept
 
 
 def _check_reach(target: Target) -> None:

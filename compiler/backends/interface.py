@@ -5,7 +5,7 @@ import functools
 import importlib.metadata
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from prejit.compiler.target import Target
@@ -78,6 +78,16 @@ class Backend(abc.ABC):
     def explain(self, message: str, target: Target) -> str:
         """Rewrites one of XLA's errors for a reader who does not know XLA."""
         return message
+
+    def strip(self, code: bytes, options: Options, work: Mapping[str, int] | None) -> bytes:
+        """Leaves out of a serialized executable what neither loading nor running it needs.
+
+        Args:
+            code: The executable.
+            options: What `prepare` was given.
+            work: Each fusion's FLOPs, by name. None if a whole call takes only microseconds.
+        """
+        return code
 
     def finish(self, code: bytes, target: Target) -> tuple[bytes, tuple[str, ...]]:
         """Makes a serialized executable reproducible, and names the CPU features that it needs."""

@@ -31,12 +31,23 @@ def varint(value: int) -> bytes:
 
 def read_varint(data: bytes, at: int = 0) -> tuple[int, int]:
     """Returns the integer that starts at `at`, and where it ends."""
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
     value = 0
     for count, byte in enumerate(data[at : at + 10]):
         value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
             return value, at + count + 1
     raise ValueError("a varint is cut short")
+
+
+def read_varints(data: bytes) -> list[int]:
+    """The integers of a packed field."""
+    values, at = [], 0
+    while at < len(data):
+        value, at = read_varint(data, at)
+        values.append(value)
+    return values
 
 
 def parse(message: bytes) -> Iterator[Field]:

@@ -8,7 +8,7 @@ import math
 import re
 
 from prejit.compiler.codegen import loops
-from prejit.compiler.codegen.hlo import Array, Computation, Instruction, arrays, numbers
+from prejit.compiler.codegen.hlo import Array, Computation, Instruction, Module, arrays, numbers
 
 _ELEMENTWISE = re.compile(
     "abs|add|and|ceil|clamp|compare|convert|divide|floor|maximum|minimum|multiply|negate|not|or"
@@ -19,6 +19,12 @@ _ELEMENTWISE = re.compile(
 def count(computation: Computation) -> int:
     """The operations of one run, on one device. A conditional counts as its longest branch."""
     return sum(map(_instruction, computation.instructions))
+
+
+def of_fusions(module: Module) -> dict[str, int]:
+    """The operations of one run of each fusion, by its name."""
+    fusions = (each for each in module.instructions() if each.opcode == "fusion")
+    return {fusion.name: _instruction(fusion) for fusion in fusions}
 
 
 def _instruction(instruction: Instruction) -> int:

@@ -22,6 +22,8 @@ from prejit.sharding.spec import Mesh, Sharding
 # Options that XLA refuses or ignores unless they are in XLA_FLAGS when it starts.
 _FLAGS = ("xla_backend_extra_options", "xla_cpu_max_isa")
 _TYPED_FFI = 4
+_BRIEF_FLOPS, _BRIEF_BYTES = 20_000, 64 << 10
+_UNCOUNTED = ("custom-call", "fft", "sort", "while")  # Their FLOPs do not bound their time.
 
 
 def warm(platform: str) -> None:
@@ -47,7 +49,8 @@ def run(job: Job) -> Outcome:
 
 def _generate(job: Job, backend: Backend) -> Binary:
     target = job.target
-    options = _apply(backend.prepare(target, tuple(dict(backend.defaults + job.options).items())))
+    asked = tuple(dict(backend.defaults + job.options).items())
+    options = _apply(backend.prepare(target, asked))
     module = mlir.parse(job.module, trusted=True)  # If it crashes MLIR, only this job is lost.
     declared = collect(module)
     _check_span(declared, target)
@@ -65,7 +68,14 @@ def _generate(job: Job, backend: Backend) -> Binary:
     )
     executable = xla.compile_module(module, [available[at] for at in order], settings)
     final = hlo.parse(xla.final_hlo(executable))
-    code, features = backend.finish(executable.serialize(), target)
+    analysis = Analysis(
+        memory=_memory(executable),
+        flops=flops.count(final.entry),
+        buffers=buffers.largest(final),
+        collectives=collectives.find(final, len(order), target.slices),
+    )
+    work = None if _is_brief(final, analysis) else flops.of_fusions(final)
+    code, features = backend.finish(backend.strip(executable.serialize(), asked, work), target)
     called = {each.target for each in final.instructions() if each.opcode.startswith("custom-call")}
     return Binary(
         code=code,
@@ -87,12 +97,17 @@ def _generate(job: Job, backend: Backend) -> Binary:
         ),
         aliases=final.aliases,
         handlers=tuple(sorted(custom & called)),
-        analysis=Analysis(
-            memory=_memory(executable),
-            flops=flops.count(final.entry),
-            buffers=buffers.largest(final),
-            collectives=collectives.find(final, len(order), target.slices),
-        ),
+        analysis=analysis,
+    )
+
+
+def _is_brief(program: hlo.Module, analysis: Analysis) -> bool:
+    """Whether a call surely takes less time than it would to hand it to another thread."""
+    return (
+        analysis.flops < _BRIEF_FLOPS
+        and analysis.memory.peak < _BRIEF_BYTES
+        and not analysis.collectives
+        and not any(each.opcode in _UNCOUNTED for each in program.instructions())
     )
 
 
