@@ -19,6 +19,8 @@ from prejit.runtime.adapter import Shortcut
 FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]]
 
 _HOST = np.ndarray, np.generic
+_NUMPY = np.ndarray
+_UNNOTICED = not adapter.NOTICES_DELETED
 _is_native = operator.attrgetter("dtype.isnative")
 
 
@@ -50,19 +52,19 @@ class Dispatch:
         self._switch = adapter.x64_switch()
         self._behind_guard = adapter.dispatcher(name, functools.partial(self._miss, True))
         self.direct = adapter.dispatcher(name, functools.partial(self._miss, False))
-        self._usual = self.guarded if always_guard or not adapter.NOTICES_DELETED else self.direct
+        self._usual = self.guarded if always_guard or _UNNOTICED else self.direct
         on_switch(self._usual)
 
     def guarded(self, /, *args: Any, **kwargs: Any) -> Any:
         """Makes any call safely."""
         for key in self._hosted:
             try:
-                value = args[key] if key.__class__ is int else kwargs[key]
+                value = args[key] if type(key) is int else kwargs[key]
             except LookupError:
                 continue
-            if not (value.dtype.isnative if value.__class__ is np.ndarray else self._plain(value)):
+            if not (value.dtype.isnative if type(value) is _NUMPY else self._plain(value)):
                 return self._full_call(args, kwargs)[0]
-        if not adapter.NOTICES_DELETED and not self._usable((args, kwargs)):
+        if _UNNOTICED and not self._usable((args, kwargs)):
             return self._full_call(args, kwargs)[0]
         switch = self._switch
         before = switch and switch(True)

@@ -12,7 +12,7 @@ from prejit.runtime.adapter import Shortcut
 from prejit.runtime.dispatch import Dispatch
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.overload import Overload, SignatureInfo
-from prejit.runtime.replay import Replay
+from prejit.runtime.replay import MANY_BOUND, Replay
 
 T = TypeVar("T")
 
@@ -129,10 +129,9 @@ class Entry:
     def _full_call(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[Any, Shortcut | None]:
-        call = (*self._bound, *args), kwargs
+        if (replay := self._replay) and (repeated := replay((args, kwargs))):
+            return repeated[0], None
         with self._in_our_words():
-            if (replay := self._replay) and (repeated := replay(call)):
-                return repeated[0], None
             overload, (found, values) = self._choose(lambda o: self._check_call(o, args, kwargs))
             given, outputs = overload.run(values)
         result = overload.result(outputs, found.classes)
@@ -141,10 +140,17 @@ class Entry:
         passed = overload.parameters.dynamic[: len(self._bound)]
         bound = passed[-1].tree.leaves.stop if passed else 0
         shortcut = overload.shortcut(found.leaves, given, outputs, result, bound)
-        if shortcut is None and len(self._overloads) == 1:
-            suits = Replay.suits(call, found.leaves, result, outputs)
-            self._replay = Replay(overload, call, given, result) if suits else None
+        replay_only = bound >= MANY_BOUND or len(overload.executor.executables) > 1
+        if (shortcut is None or replay_only) and len(self._overloads) == 1:
+            call = args, kwargs
+            suits = Replay.suits(call, found.leaves[bound:], result, outputs)
+            self._replay = Replay(overload, call, given, result, bound) if suits else None
+            if suits and replay_only:
+                self.call, shortcut = self._call_in_python, None
         return result, shortcut
+
+    def _call_in_python(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._full_call(args, kwargs)[0]
 
     def _explain(self, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Exception:
         """Nothing has run, so the full checks can look for the argument that XLA refused."""

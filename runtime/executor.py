@@ -134,6 +134,22 @@ class Executor:
                 del held[copy]
         return [held[copy] for copy in self.schedule.outputs]
 
+    def fixing(self, fixed: Mapping[int, Array]) -> Callable[[Mapping[int, Array]], list[Array]]:
+        """`run`, for calls that always have those copies, and so give only the others."""
+        if len(self._stages) > 1 or self.schedule.outputs != self._stages[0].results:
+            return (lambda given: self.run({**fixed, **given})) if fixed else self.run
+        launch, operands = self._stages[0][:2]
+        usual = list(map({**self.constants, **fixed}.get, operands))
+        gaps = [(at, copy) for at, copy in enumerate(operands) if usual[at] is None]
+
+        def run(given: Mapping[int, Array]) -> list[Array]:
+            filled = usual.copy()
+            for at, copy in gaps:
+                filled[at] = given[copy]
+            return launch(filled)
+
+        return run
+
     def finish(self, outputs: Sequence[Array]) -> list[Any]:
         """Turns the plain arrays that stand for random keys and `float0` into those."""
         finished = list(outputs)

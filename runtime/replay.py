@@ -1,31 +1,55 @@
-"""Repeats a call of several stages, which jaxlib's dispatcher cannot, with little Python."""
+"""Repeats a call with little Python, where jaxlib's dispatcher cannot, or would take longer.
+
+It cannot run several stages, and it checks each bound leaf again at every call.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.runtime import adapter, leaves
+from prejit.runtime import adapter, cluster, leaves
 from prejit.runtime.adapter import Array
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.overload import Overload
 
+MANY_BOUND = 200
+"""From so many bound leaves, the dispatcher's checks of them take longer than a replay."""
+
+_is_deleted = adapter.ArrayType.is_deleted
+
 
 class Replay:
-    """What one checked call showed: which arguments lay in place, and how the results nest."""
+    """What one checked call showed: which arguments lay in place, and how the results nest.
+
+    Args:
+        overload: What was called.
+        call: The positional and the keyword arguments, without those that are bound.
+        given: What the overload made of all the leaves.
+        result: What it returned.
+        bound: How many leaves are bound.
+    """
 
     def __init__(
-        self, overload: Overload, call: Any, given: Mapping[int, Array], result: Any
+        self, overload: Overload, call: Any, given: Mapping[int, Array], result: Any, bound: int = 0
     ) -> None:
-        flat, self._arguments = adapter.tree_registry().flatten(call)
-        self._results = adapter.tree_registry().flatten(result)[1]
-        self._executor, self._inputs = overload.executor, overload.signature.inputs
-        self._donates = any(leaf.donated for leaf in self._inputs)
-        copies = self._executor.schedule.given[: len(flat)]
+        self._flatten = adapter.tree_registry().flatten
+        flat, self._arguments = self._flatten(call)
+        self._results = self._flatten(result)[1]
+        executor, inputs = overload.executor, overload.signature.inputs
+        fixed = {copy: given[copy] for own in executor.schedule.given[:bound] for copy in own}
+        self._run = executor.fixing(fixed)
+        self._bound = {id(array): array for array in fixed.values()}
+        self._donates = any(leaf.donated for leaf in inputs)
+        copies = executor.schedule.given[bound : len(inputs)]
         held = {
             n: own[0] for n, own in enumerate(copies) if len(own) == 1 and given[own[0]] is flat[n]
         }
         self._numbers, self._copies = list(held), list(held.values())
         self._kinds = [adapter.kind_of(flat[number]) for number in held]
-        self._others = [(number, own) for number, own in enumerate(copies) if number not in held]
+        self._others = [
+            (number, inputs[bound + number], [(copy, executor.placements[copy]) for copy in own])
+            for number, own in enumerate(copies)
+            if number not in held
+        ]
 
     @staticmethod
     def suits(call: Any, passed: Sequence[Any], result: Any, outputs: Sequence[Array]) -> bool:
@@ -37,25 +61,29 @@ class Replay:
     def __call__(self, call: Any) -> tuple[Any] | None:
         """The result alone in a tuple, or None if this call needs the full checks."""
         try:
-            flat, structure = adapter.tree_registry().flatten(call)
+            flat, structure = self._flatten(call)
             if structure != self._arguments:
                 return None
             held = list(map(flat.__getitem__, self._numbers))
-            if (
-                not set(map(type, held)) <= {adapter.ArrayType}
-                or list(map(adapter.kind_of, held)) != self._kinds
-            ):
-                return None
-            if any(map(adapter.ArrayType.is_deleted, held)):
+            if list(map(adapter.kind_of, held)) != self._kinds or any(map(_is_deleted, held)):
                 return None
             given = dict(zip(self._copies, held, strict=True))
-            for number, copies in self._others:
-                leaf = self._inputs[number]
+            for number, leaf, places in self._others:
                 value = leaves.checked(flat[number], leaf)
-                for copy in copies:
-                    given[copy] = leaves.place(value, leaf, self._executor.placements[copy])
-        except (ArgumentError, TypeError, ValueError):
+                for copy, placement in places:
+                    given[copy] = leaves.place(value, leaf, placement)
+        except (ArgumentError, AttributeError, TypeError, ValueError, adapter.XlaError):
             return None
-        if self._donates and len(set(map(id, given.values()))) < len(given):
+        if self._donates and not self._may_donate(given):
             return None
-        return (self._results.unflatten(self._executor.run(given)),)
+        try:
+            return (self._results.unflatten(self._run(given)),)
+        except adapter.XlaError as error:
+            if any(map(_is_deleted, self._bound.values())):
+                return None
+            raise cluster.explain(error) from None
+
+    def _may_donate(self, given: Mapping[int, Array]) -> bool:
+        """Whether no array is passed twice, and no later stage will find a bound one gone."""
+        distinct = len(set(map(id, given.values())) - self._bound.keys()) == len(given)
+        return distinct and not any(map(_is_deleted, self._bound.values()))

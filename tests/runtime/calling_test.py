@@ -164,6 +164,40 @@ def test_put_and_bind_keep_a_copy(model):
     assert model.put(placed)["w"] is placed["w"]
 
 
+def test_hundreds_of_bound_leaves():
+    def step(params, state, x):
+        return {"state": sum(params, state) * x}
+
+    params, x = [np.full(4, n, "f4") for n in range(300)], np.arange(4, dtype="f4")
+    model = load(step, params, x, x, donate_argnums=1)
+    placed = model.put(params)
+    bound = model.bind(placed)
+    for other in (model.put(x, 2), model.put(x + 1, 2), x, x.astype(">f4"), jnp.asarray(x)):
+        expected = step(params, x, np.asarray(other, "f4"))
+        assert_same(bound(model.put(x, 1), other), expected)
+    assert_same(bound(x=x, state=x), step(params, x, x))
+    bound(model.put(x, 1), x)
+    with pytest.raises(runtime.ArgumentError, match=r"x is float32\[3\]"):
+        bound(x, x[:3])
+    with pytest.raises(runtime.ArgumentError, match=r"params\[7\] and state are the same array"):
+        bound(placed[7], x)
+    placed[5].delete()
+    with pytest.raises(runtime.ArgumentError, match=r"params\[5\] was donated"):
+        bound(model.put(x, 1), x)
+
+
+def test_a_bound_leaf_that_was_deleted_is_named():
+    params = [np.full(4, n, "f4") for n in range(300)]
+    model = load(lambda params: sum(params), params)
+    placed = model.put(params)
+    bound = model.bind(placed)
+    for _ in range(3):
+        assert_same(bound(), sum(params))
+    placed[5].delete()
+    with pytest.raises(runtime.ArgumentError, match=r"\[5\] was donated"):
+        bound()
+
+
 def test_devices_chooses_where_each_partition_runs(bundle):
     ids = [6, 1, 7, 2][: len(runtime.load(bundle).devices)]
     for devices in (ids, [jax.devices()[i] for i in ids]):

@@ -20,6 +20,7 @@ from jax.sharding import PartitionSpec as P
 import prejit
 from prejit import Program, runtime
 from prejit.runtime.hosts import cpu
+from prejit.runtime.threads import cores
 from tests.support import process
 from tests.support.bundles import assert_same, with_manifest
 
@@ -87,6 +88,19 @@ def test_it_runs_with_no_jax_no_compiler_and_no_output(folder):
     assert done.stdout + done.stderr == ""
 
 
+@pytest.mark.skipif(platform.system() != "Linux" or cores() < 2, reason="needs two cores of Linux")
+def test_jaxlib_is_mapped_ahead_of_its_import(folder):
+    script = """
+        from prejit.runtime import preload
+        def mapped(): return "libjax_common" in open("/proc/self/maps").read()
+        assert not mapped()
+        preload.overlap_imports()
+        assert mapped() and "jaxlib._jax" not in sys.modules
+        same(runtime.load("single.prejit")(w, x), expected)
+        """
+    fresh(folder, script)
+
+
 def test_nothing_is_compiled_from_load_to_any_call(folder):
     script = """
         import jax
@@ -118,6 +132,7 @@ def test_it_works_beside_jax_whichever_comes_first(folder, first):
         early, placed = [model(w, x) for _ in range(2)][1], model.put(w)
         import jax, jax.numpy as jnp
         assert jnp.ones(1).dtype == "float32" and not jax.config.jax_enable_x64
+        assert jax.make_jaxpr(jax.lax.sin)(x).eqns[0].source_info.traceback.frames
         for _ in range(3):
             late = model(placed, jnp.asarray(x))
             for y in (early, late):
