@@ -23,8 +23,8 @@ def overlap_imports() -> None:
     if "jaxlib._jax" in sys.modules or threads.cores() < 2:
         return
     package = importlib.machinery.PathFinder.find_spec("jaxlib")
-    library = os.path.join(os.path.dirname(package and package.origin or ""), _LIBRARY)
-    if not os.path.isabs(library) or not os.path.exists(library):
+    library = package and package.origin and os.path.join(os.path.dirname(package.origin), _LIBRARY)
+    if not library or not os.path.exists(library):
         return
     with contextlib.suppress(ImportError):  # The import that needs the module will say so.
         import ctypes

@@ -1,9 +1,10 @@
-"""Generates the code of repeated blocks once, and calls it once for each block.
+"""Generates the code of repeated blocks once, and runs it once for each block.
 
-    module ─▶ graph ─▶ partition ─▶ kernels ─▶ writer ─▶ pieces that share modules
+    module ─▶ graph ─▶ partition ─▶ kernels ─┬▶ writer ─▶ stages that share modules
+                                             └▶ loops ─▶ loop_writer ─▶ one module
 
 `partition` guesses where the blocks are, and `kernels` proves which are equal, so a poor guess
-costs time and never changes an answer. Weights reach each call by reference.
+costs time and never changes an answer. Weights reach each block by reference.
 """
 
 import warnings
@@ -13,9 +14,19 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from prejit.compiler.folding import graph, kernels, literals, partition, policy, writer
+from prejit.compiler.folding import (
+    graph,
+    kernels,
+    literals,
+    loop_writer,
+    loops,
+    partition,
+    policy,
+    writer,
+)
 from prejit.compiler.folding.kinds import UnfoldableError
 from prejit.compiler.frontend.program import Lowering, Piece
+from prejit.compiler.target import Target
 from prejit.errors import BuildWarning, UsageError
 
 
@@ -27,37 +38,49 @@ class _Folded:
 
 
 def fold(lowering: Lowering, wanted: bool | None) -> Lowering:
-    """Splits each piece that has repeated blocks into pieces that share modules.
+    """Turns each piece's repeated blocks into a loop, or into pieces that share modules.
 
     Args:
         lowering: It is left unchanged.
         wanted: True folds all that can be, and warns of what cannot. False folds nothing. None
             folds where the cost at run time is estimated to be under `policy.ALLOWANCE`, and
-            leaves the stages of a placed program as they are.
+            adds no stages to a placed program.
     """
     if wanted is not None and not isinstance(wanted, bool):
         raise UsageError(f"fold is {wanted!r}. Give True or False, or leave it out.")
-    if wanted is False or (wanted is None and len(lowering.pieces) > 1):
+    if wanted is False:
         return lowering
-    folded = []
+    known: dict[tuple[int, Target], _Folded | ir.Module | None] = {}
     for piece in lowering.pieces:
+        if (key := (id(piece.module), piece.target)) in known:
+            continue
         try:
-            folded.append(_fold(piece, bool(wanted)))
+            known[key] = _fold(piece, bool(wanted), bool(wanted) or len(lowering.pieces) == 1)
         except (UnfoldableError, RecursionError, TypeError, ValueError) as reason:
             # The others come from MLIR's bindings. The whole module can still be built.
-            folded.append(None)
+            known[key] = None
             if wanted or not isinstance(reason, UnfoldableError):
                 message = f"{lowering.signature.entry} is not folded for {piece.target}: {reason}."
                 warnings.warn(message, BuildWarning, stacklevel=2)
-    return _splice(lowering, folded) if any(folded) else lowering
+    folded = [known[id(piece.module), piece.target] for piece in lowering.pieces]
+    return lowering if all(each is None for each in folded) else _splice(lowering, folded)
 
 
-def _fold(piece: Piece, forced: bool) -> _Folded | None:
+def _fold(piece: Piece, forced: bool, may_split: bool) -> _Folded | ir.Module | None:
+    """Stages leave the least code, so they come first, unless blocks would have to share them."""
     speeds = policy.MEASURED.get(piece.target.platform)
     if not forced and speeds is None:
         return None
     whole = graph.read(piece.module)
     rules = policy.Budget(whole, speeds) if speeds and not forced else policy.Policy(whole, speeds)
+    staged = _as_stages(piece.module, whole, rules) if may_split else None
+    if speeds is None or (staged and not rules.has_grouped):
+        return staged
+    unchanged = graph.read(piece.module) if whole.is_changed else whole
+    return _as_loops(piece.module, unchanged, policy.Looping(unchanged, speeds)) or staged
+
+
+def _as_stages(module: ir.Module, whole: graph.Graph, rules: policy.Policy) -> _Folded | None:
     stages = partition.partition(whole, rules)
     if len(stages) < 2:
         return None
@@ -65,16 +88,25 @@ def _fold(piece: Piece, forced: bool) -> _Folded | None:
     distinct = {(call.kernel, call.aliases): len(s) for call, s in zip(calls, stages, strict=True)}
     if not rules.accepts(sum(distinct.values())):
         return None
-    modules = {key: writer.write(piece.module, whole, *key) for key in distinct}
+    modules = {key: writer.write(module, whole, *key) for key in distinct}
     return _Folded(whole, calls, [modules[call.kernel, call.aliases] for call in calls])
 
 
-def _splice(lowering: Lowering, folded: list[_Folded | None]) -> Lowering:
+def _as_loops(module: ir.Module, whole: graph.Graph, rules: policy.Looping) -> ir.Module | None:
+    blocks = partition.partition(whole, rules)
+    if len(blocks) < 2:
+        return None
+    parts = list(loops.find(whole, kernels.calls(whole, blocks)))
+    return loop_writer.write(module, whole, parts) if rules.accepts_loops(parts) else None
+
+
+def _splice(lowering: Lowering, folded: list[_Folded | ir.Module | None]) -> Lowering:
     """Puts calls in the place of each folded piece, and numbers all values afresh."""
     given = len(lowering.signature.inputs) + len(lowering.constants)
     passed = dict.fromkeys(
         source
-        for each in filter(None, folded)
+        for each in folded
+        if isinstance(each, _Folded)
         for call in each.calls
         for source in call.operands
         if not isinstance(source, int)
@@ -84,8 +116,8 @@ def _splice(lowering: Lowering, folded: list[_Folded | None]) -> Lowering:
     pieces = []
     for piece, each in zip(lowering.pieces, folded, strict=True):
         operands = tuple(numbers[value] for value in piece.operands)
-        if each is None:
-            pieces.append(replace(piece, operands=operands))
+        if not isinstance(each, _Folded):
+            pieces.append(replace(piece, module=each or piece.module, operands=operands))
             numbers += range(made, made := made + _result_count(piece.module))
             continue
         local: dict[Any, int] = dict(enumerate(operands))

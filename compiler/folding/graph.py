@@ -60,6 +60,7 @@ class Graph:
         sizes: The bytes of each value.
         makers: The node that makes each value; None for a parameter.
         twins: For each value, the first that is computed in the same way from the same values.
+        is_changed: Whether any node has been replaced since it was read.
     """
 
     parameters: int
@@ -70,9 +71,11 @@ class Graph:
     sizes: list[int] = field(default_factory=list)
     makers: list[Node | None] = field(default_factory=list)
     twins: list[int] = field(default_factory=list)
+    is_changed: bool = False
 
     def replace(self, replacements: Mapping[int, int]) -> None:
         """Drops the nodes that make some values, and has their readers read others."""
+        self.is_changed = True
         self.nodes = [node for node in self.nodes if node.results[0] not in replacements]
         for node in dict.fromkeys(self.makers):
             if node is not None:

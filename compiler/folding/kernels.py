@@ -4,6 +4,7 @@ A stage is spelled out as instructions, with a slot for each use of anything fro
 value or a literal. Stages share a kernel only if their instructions are equal.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -53,6 +54,17 @@ class Kernel:
     slots: tuple[Source, ...]
     parameters: tuple[Source, ...]
     results: tuple[int, ...]
+
+    @functools.cached_property
+    def makers(self) -> list[tuple[int, int]]:
+        """For each of its own values, the instruction that makes it and which result it is."""
+        counts = (len(each.kind.results) for each in self.instructions)
+        return [(position, n) for position, count in enumerate(counts) for n in range(count)]
+
+    @functools.cached_property
+    def anchored(self) -> list[int]:
+        """The instructions that do not float."""
+        return [position for position, node in enumerate(self.nodes) if not node.floating]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from prejit.compiler.folding.graph import Graph, Node
+from prejit.compiler.folding.kernels import Call
+from prejit.compiler.folding.loops import Loop
 from prejit.runtime import platforms
 
 ALLOWANCE = 0.03
@@ -28,6 +30,7 @@ class Speeds:
         port: For each operand and each result of a stage.
         wake: Of XLA's threads, which fall asleep between stages.
         threaded: A block that takes longer than this uses those threads.
+        step: Of a loop, and for each of its branches and copies.
         fresh_byte: Of temporaries that a call has to get from the system.
         kept_bytes: A kernel has to if it needs more than this, as the allocator keeps no more.
     """
@@ -38,12 +41,29 @@ class Speeds:
     port: float
     wake: float
     threaded: float
+    step: float
     fresh_byte: float
     kept_bytes: int
 
     def of_work(self, nodes: Iterable[Node]) -> float:
         """The time of some operations."""
         return sum(node.kind.flops * self.flop + sum(node.kind.sizes) * self.byte for node in nodes)
+
+    def of_all(self, graph: Graph) -> float:
+        """The time of a whole program."""
+        return self.of_work(graph.nodes) + self.byte * sum(graph.sizes[: graph.parameters])
+
+    def of_looping(self, loop: Loop) -> float:
+        """What a loop adds to the time of its blocks."""
+        kernel = loop.kernel
+        switched = [kernel.instructions[position].kind for position in loop.switches]
+        makers = (kernel.makers[kernel.results[result]] for result in loop.carried.values())
+        moved = sum(loop.copied.values())
+        moved += sum(kernel.instructions[position].kind.sizes[n] for position, n in makers)
+        # XLA would have fused what is not a matrix product with its neighbours on both sides.
+        moved += sum(2 * sum(kind.sizes) for kind in switched if not kind.flops)
+        steps = 4 + len(switched) + len(loop.copied)
+        return len(loop.calls) * (steps * self.step + moved * self.byte)
 
     def of_waking(self, period: Iterable[Node]) -> float:
         """What a stage made of such periods waits for threads."""
@@ -64,6 +84,7 @@ MEASURED = {
         port=1e-6,
         wake=250e-6,
         threaded=500e-6,
+        step=0.5e-6,
         fresh_byte=1 / 4e9,
         kept_bytes=32 << 20,
     )
@@ -72,13 +93,18 @@ MEASURED = {
 
 
 class Policy:
-    """Folds whatever repeats. Given `speeds`, it groups blocks that would wait for threads."""
+    """Folds whatever repeats. Given `speeds`, it groups blocks that would wait for threads.
+
+    Attributes:
+        has_grouped: Whether it has done so, in which case a loop would leave less code.
+    """
 
     least_count = 3
     least_saving = 2 * _SMALLEST_BLOCK
 
     def __init__(self, graph: Graph, speeds: Speeds | None) -> None:
         self._size = len(graph.nodes)
+        self.has_grouped = False
         self._speeds = speeds
         self._saved = speeds.of_staying_whole(graph) if speeds else 0
 
@@ -98,6 +124,7 @@ class Policy:
         if self._speeds and (wake := self._speeds.of_waking(period)):
             allowed = _ASKED_ALLOWANCE * self._speeds.of_work(period) + self._saved / count
             periods = max(periods, min(math.ceil(wake / allowed), count // _LEAST_STAGES))
+            self.has_grouped |= wake > allowed
         return _even(count, periods, 2)
 
 
@@ -110,8 +137,7 @@ class Budget(Policy):
 
     def __init__(self, graph: Graph, speeds: Speeds) -> None:
         super().__init__(graph, speeds)
-        weights = sum(graph.sizes[: graph.parameters])
-        self._total = speeds.of_work(graph.nodes) + speeds.byte * weights
+        self._total = speeds.of_all(graph)
         # A call of several stages is dispatched by Python, leaf by leaf.
         ports = speeds.port * (graph.parameters + len(graph.outputs))
         self._left = ALLOWANCE * self._total + self._saved - ports
@@ -131,11 +157,34 @@ class Budget(Policy):
         periods = _even(count, math.ceil(count / affordable), _LEAST_STAGES)
         if periods:
             self._left -= ports + count // periods * cut
+            self.has_grouped |= periods > 1
         return periods
 
     def accepts(self, size: int) -> bool:
         """See `Policy`."""
         return size <= self._size / 2
+
+
+class Looping(Policy):
+    """Cuts out single blocks, and takes them as loops if those cost under `ALLOWANCE`."""
+
+    least_count = _LEAST_STAGES
+    least_saving = _LEAST_SAVING
+
+    def __init__(self, graph: Graph, speeds: Speeds) -> None:
+        super().__init__(graph, None)
+        self._looping, self._allowed = speeds.of_looping, ALLOWANCE * speeds.of_all(graph)
+
+    def periods_per_stage(self, period: Sequence[Node], count: int, carried: int) -> int | None:
+        """See `Policy`."""
+        return 1 if carried else None
+
+    def accepts_loops(self, parts: Sequence[Call | Loop]) -> bool:
+        """Whether they are affordable, and at least halve the code."""
+        loops = [part for part in parts if isinstance(part, Loop)]
+        size = sum(len(part.kernel.anchored) for part in parts)
+        size += sum(len(loop.calls) * len(loop.switches) for loop in loops)
+        return size <= self._size / 2 and sum(map(self._looping, loops)) <= self._allowed
 
 
 def _even(count: int, periods: int, stages: int) -> int | None:

@@ -1,6 +1,8 @@
 """Writes a kernel as a module, by cloning its first stage's operations and locations."""
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jaxlib.mlir import ir
@@ -18,31 +20,100 @@ def write(
 ) -> ir.Module:
     """A module whose `main` is the kernel, in the context of the one that `graph` was read from."""
     with original.context, ir.Location.unknown():
-        module = ir.Module.create()
-        for name in original.operation.attributes:
-            module.operation.attributes[name] = original.operation.attributes[name]
-        for mesh in meshes(original):
-            mesh.clone(ir.InsertionPoint(module.body))
-        own = [type_ for each in kernel.instructions for type_ in each.kind.results]
-        parameters = [_type(graph, source) for source in kernel.parameters]
-        results = [own[number] for number in kernel.results]
-        define: Any = func.FuncOp  # Its stubs describe another constructor.
-        main = define(
-            "main", (parameters, results), visibility="public", ip=ir.InsertionPoint(module.body)
-        )
+        parameters = [type_of(graph, source) for source in kernel.parameters]
+    makers = (kernel.makers[number] for number in kernel.results)
+    results = [kernel.instructions[position].kind.results[n] for position, n in makers]
+    with new_main(original, parameters, results) as (module, main):
         if aliases:
             marks = [ir.DictAttr.get({})] * len(parameters)
             for parameter, result in aliases:
                 number = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), result)
                 marks[parameter] = ir.DictAttr.get({"tf.aliasing_output": number})
             main.attributes["arg_attrs"] = ir.ArrayAttr.get(marks)
-        with ir.InsertionPoint(main.add_entry_block()):
-            _fill(kernel, list(main.arguments))
-        _copy_functions(original, module)
+        func.ReturnOp(Scope(kernel, list(main.arguments).__getitem__).write_all())
     return module
 
 
-def _type(graph: Graph, source: Source) -> Any:
+@contextlib.contextmanager
+def new_main(
+    original: ir.Module, parameters: Sequence[ir.Type], results: Sequence[ir.Type]
+) -> Iterator[tuple[ir.Module, Any]]:
+    """A module like the original, and its `main`, into which the block writes."""
+    with original.context, ir.Location.unknown():
+        module = ir.Module.create()
+        for name in original.operation.attributes:
+            module.operation.attributes[name] = original.operation.attributes[name]
+        for mesh in meshes(original):
+            mesh.clone(ir.InsertionPoint(module.body))
+        define: Any = func.FuncOp  # Its stubs describe another constructor.
+        main = define(
+            "main", (parameters, results), visibility="public", ip=ir.InsertionPoint(module.body)
+        )
+        with ir.InsertionPoint(main.add_entry_block()):
+            yield module, main
+        _copy_functions(original, module)
+
+
+class Scope:
+    """Writes instructions of a kernel into one block. One that floats is written where it is read.
+
+    Args:
+        kernel: Has the instructions.
+        parameter: Gives the value of a parameter, by its number.
+        written: The results of the instructions that have been written, by position.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        parameter: Callable[[int], Value],
+        written: dict[int, list[Value]] | None = None,
+    ) -> None:
+        self._kernel, self._parameter = kernel, functools.cache(parameter)
+        self.written = {} if written is None else written
+        self._floating: dict[tuple[Any, ...], list[Value]] = {}
+
+    def write_all(self) -> list[Value]:
+        """Writes the whole kernel, and returns its results."""
+        for position in self._kernel.anchored:
+            self.written[position] = self.write(position)
+        return self.results()
+
+    def write(self, position: int) -> list[Value]:
+        """Writes one instruction, and returns its results."""
+        instruction, node = self._kernel.instructions[position], self._kernel.nodes[position]
+        operands = [self._own(at) if at >= 0 else self._slot(~at) for at in instruction.operands]
+        literals = list(map(self._slot, instruction.literals))
+        passed = tuple(isinstance(each, ir.Value) for each in literals)
+        key = instruction.kind, passed, *operands, *literals
+        if not node.floating or key not in self._floating:
+            self._floating[key] = _emit(node, operands, literals if any(passed) else [])
+        return self._floating[key]
+
+    def results(self) -> list[Value]:
+        """The kernel's, once they have been written."""
+        return list(map(self._own, self._kernel.results))
+
+    def _own(self, number: int) -> Value:
+        position, result = self._kernel.makers[number]
+        return (self.written.get(position) or self.write(position))[result]
+
+    def _slot(self, number: int) -> Any:
+        filling = self._kernel.slots[number]
+        return self._parameter(filling) if isinstance(filling, int) else filling
+
+
+def constant(literal: Index | ir.Attribute) -> Value:
+    """Writes a constant."""
+    if isinstance(literal, Index):
+        number = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), literal.start)
+        literal = ir.DenseElementsAttr.get_splat(_index_type(), number)
+    value: Value = stablehlo.constant(literal)
+    return value
+
+
+def type_of(graph: Graph, source: Source) -> Any:
+    """The type of what fills a slot."""
     if isinstance(source, int):
         return graph.types[source]
     return _index_type() if isinstance(source, Index) else source.type
@@ -50,21 +121,6 @@ def _type(graph: Graph, source: Source) -> Any:
 
 def _index_type() -> ir.Type:
     return ir.RankedTensorType.get((), ir.IntegerType.get_signless(32))
-
-
-def _fill(kernel: Kernel, parameters: list[Value]) -> None:
-    slots: list[Any] = [parameters[s] if isinstance(s, int) else s for s in kernel.slots]
-    values: list[Value] = []
-    written: dict[tuple[Any, ...], list[Value]] = {}
-    for instruction, node in zip(kernel.instructions, kernel.nodes, strict=True):
-        operands = [values[at] if at >= 0 else slots[~at] for at in instruction.operands]
-        literals = [slots[at] for at in instruction.literals]
-        passed = tuple(isinstance(each, ir.Value) for each in literals)
-        key = instruction.kind, passed, *operands, *literals
-        if not node.floating or key not in written:
-            written[key] = _emit(node, operands, literals if any(passed) else [])
-        values += written[key]
-    func.ReturnOp([values[number] for number in kernel.results])
 
 
 def _emit(node: Node, operands: list[Value], literals: list[Any]) -> list[Value]:
@@ -75,7 +131,7 @@ def _emit(node: Node, operands: list[Value], literals: list[Any]) -> list[Value]
         return literals
     if literals:
         with node.operation.location:
-            starts = [_index(each) if isinstance(each, Index) else each for each in literals]
+            starts = [constant(each) if isinstance(each, Index) else each for each in literals]
             sizes = ir.DenseI64ArrayAttr.get(ir.RankedTensorType(node.kind.results[0]).shape)
             return [stablehlo.dynamic_slice(operands[0], starts, sizes)]
     clone = node.operation.clone().operation
@@ -93,12 +149,6 @@ def _emit(node: Node, operands: list[Value], literals: list[Any]) -> list[Value]
     for position in range(count):
         clone.operands[position] = operands[position]
     return list(clone.results)
-
-
-def _index(index: Index) -> Value:
-    number = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), index.start)
-    value: Value = stablehlo.constant(ir.DenseElementsAttr.get_splat(_index_type(), number))
-    return value
 
 
 def _copy_functions(original: ir.Module, module: ir.Module) -> None:

@@ -5,9 +5,12 @@ from collections import Counter
 import jax
 import jax.extend
 import numpy as np
+import pytest
 
 import prejit
 from prejit.compiler import folding
+from prejit.compiler.folding import loops, policy
+from prejit.sharding import mlir
 
 
 def lower(function, *arguments, target="cpu", **options):
@@ -52,14 +55,33 @@ def check(function, *arguments, tolerance=1e-4, **options):
     return lowering
 
 
+def check_loops(function, *arguments, tolerance=1e-4, largest_copied=16, **options):
+    """The same with loops, whatever they cost. By default only four numbers are copied."""
+    whole = lower(function, *arguments, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loops, "LARGEST_COPIED", largest_copied)
+        patch.setattr(policy.Budget, "periods_per_stage", lambda *_: None)
+        patch.setattr(policy.Looping, "least_saving", policy.Policy.least_saving)
+        patch.setattr(policy.Looping, "accepts_loops", lambda *_: True)
+        lowering = folding.fold(whole, None)
+    assert_close(run(lowering, *arguments), jax.jit(function)(*arguments), tolerance)
+    return lowering
+
+
+def count(lowering, name):
+    """How many operations of a name its one module has."""
+    (piece,) = lowering.pieces
+    return sum(each.name == f"stablehlo.{name}" for each in mlir.walk(piece.module))
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32) / 2
 
 
-def layers(count, width=4):
+def layers(depth, width=4):
     return [
         {"weight": normal(width, width, seed=2 * n), "bias": normal(width, seed=2 * n + 1)}
-        for n in range(count)
+        for n in range(depth)
     ]
 
 

@@ -249,8 +249,11 @@ def test_by_default_only_costly_blocks_on_measured_platforms_are_folded():
         folding.fold(large, "no")
 
 
-def test_blocks_that_would_wait_for_threads_stay_whole_or_share_stages():
-    middling = lower(model, *jax.eval_shape(lambda: (layers(12, 256), normal(256, 256))))
+def test_blocks_that_would_wait_for_threads_and_are_no_loop_stay_whole_or_share_stages():
+    def every_output(params, x):
+        return [x := layer(each, x) for each in params]
+
+    middling = lower(every_output, *jax.eval_shape(lambda: (layers(12, 256), normal(256, 256))))
     assert folding.fold(middling, None) is middling
     assert calls(folding.fold(middling, True)) == [4]
 

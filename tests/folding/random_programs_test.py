@@ -11,7 +11,7 @@ import pytest
 from prejit.compiler import folding
 from prejit.compiler.folding import literals, repeats
 from prejit.sharding import mlir
-from tests.folding.folded import calls, check, lower
+from tests.folding.folded import calls, check, check_loops, count, lower
 from tests.support import process
 
 OPERATIONS = [
@@ -29,8 +29,8 @@ OPERATIONS = [
 ]
 
 
-def generate(seed):
-    """A function, its arguments, and those to donate."""
+def generate(seed, chain=False):
+    """A function, its arguments, and those to donate. A chain returns only its end."""
     rng = random.Random(seed)
     depth, length = rng.randint(4, 8), rng.randint(6, 12)
 
@@ -64,7 +64,7 @@ def generate(seed):
             OPERATIONS[update[0]](weight * 3, value, update[3]) + shared * shared
             for weight, value in zip(weights, saved[::direction], strict=True)
         ]
-        return updates, values[-1], values[-stray]
+        return (values[-1], values[-kept]) if chain else (updates, values[-1], values[-stray])
 
     direction = rng.choice([1, -1])
     arrays = list(np.random.default_rng(seed).integers(-99, 99, (depth + 2, 3, 3), np.int32))
@@ -80,8 +80,23 @@ def test_random_programs_give_exactly_what_jit_gives():
     assert shared >= 3
 
 
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
+def test_random_loops_give_exactly_what_jit_gives():
+    looped = 0
+    for seed in range(10):
+        function, arguments, donated = generate(seed, chain=seed % 5)
+        settings = {
+            "tolerance": 0,
+            "donate_argnums": donated,
+            "largest_copied": 4 if seed % 3 else 36,
+        }
+        looped += count(check_loops(function, *arguments, **settings), "while") > 0
+    assert looped >= 3
+
+
 def digest():
     lowerings = [folding.fold(lower(f, *a), True) for f, a, _ in map(generate, range(4))]
+    lowerings += [check_loops(f, *a) for f, a, _ in (generate(n, chain=True) for n in range(2))]
     pieces = [(str(p.module), p.operands) for lowering in lowerings for p in lowering.pieces]
     return hashlib.sha256(repr(pieces).encode()).hexdigest()
 
@@ -95,10 +110,10 @@ def test_another_process_folds_alike():
 def test_a_planted_repeat_is_found_and_every_repeat_is_true(seed):
     rng = random.Random(seed)
     noise = lambda count: [rng.randrange(4) for _ in range(count)]  # noqa: E731
-    block, count = noise(rng.randint(20, 300)), rng.randint(3, 30)
-    items = noise(rng.randrange(200)) + block * count + noise(rng.randrange(200))
+    block, times = noise(rng.randint(20, 300)), rng.randint(3, 30)
+    items = noise(rng.randrange(200)) + block * times + noise(rng.randrange(200))
     found = repeats.find(items, 3)
-    assert (found[0].period, found[0].count >= count) == (len(block), True)
+    assert (found[0].period, found[0].count >= times) == (len(block), True)
     for start, stop, period in found:
         assert items[start : stop - period] == items[start + period : stop]
 

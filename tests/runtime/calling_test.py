@@ -188,7 +188,7 @@ def test_hundreds_of_bound_leaves():
 
 def test_a_bound_leaf_that_was_deleted_is_named():
     params = [np.full(4, n, "f4") for n in range(300)]
-    model = load(lambda params: sum(params), params)
+    model = load(lambda params: sum(params[1:], params[0]), params)
     placed = model.put(params)
     bound = model.bind(placed)
     for _ in range(3):

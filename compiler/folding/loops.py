@@ -1,0 +1,113 @@
+"""Finds the calls of a kernel that can be the turns of one loop, within a single executable.
+
+A loop has one set of operands, and stacking the weights would copy them. So each operation that
+reads a layer's own weights gets a branch for every layer, which reads them where they lie, and all
+the rest of the layer is written once.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from prejit.compiler.folding import kinds
+from prejit.compiler.folding.graph import Graph
+from prejit.compiler.folding.kernels import Call, Index, Kernel, Source
+
+LARGEST_COPIED = 16 << 10
+"""In bytes. Copying a bias or a gain costs less than a branch, which XLA cannot fuse across."""
+
+_FEWEST_TURNS = 3
+_MOST_TURNS = 32  # XLA takes time with the cube of this to prove that no weight needs a copy.
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Calls of one kernel. A parameter that is not listed here is the same in all of them.
+
+    Attributes:
+        calls: One for each turn.
+        carried: For each parameter that the turn before makes, which of its results that is.
+        copied: The parameters that are small and differ by turn, with their bytes.
+        branched: Those that are large and differ by turn.
+    """
+
+    calls: Sequence[Call]
+    carried: dict[int, int]
+    copied: dict[int, int]
+    branched: frozenset[int]
+
+    @property
+    def kernel(self) -> Kernel:
+        """What each turn runs."""
+        return self.calls[0].kernel
+
+    @functools.cached_property
+    def switches(self) -> list[int]:
+        """The instructions that read a branched parameter, or a floating value made from one."""
+        kernel, readers = self.kernel, set()
+        for position, instruction in enumerate(kernel.instructions):
+            slots = (*(~at for at in instruction.operands if at < 0), *instruction.literals)
+            makers = (kernel.makers[at][0] for at in instruction.operands if at >= 0)
+            if any(kernel.slots[at] in self.branched for at in slots) or any(
+                maker in readers and kernel.nodes[maker].floating for maker in makers
+            ):
+                readers.add(position)
+        return [position for position in kernel.anchored if position in readers]
+
+
+def find(graph: Graph, calls: Sequence[Call]) -> Iterator[Call | Loop]:
+    """The calls in order, with a loop in the place of those that can be one."""
+    last_read: dict[Source, int] = {v: at for at, call in enumerate(calls) for v in call.operands}
+    last_read.update(dict.fromkeys(graph.outputs, len(calls)))
+    for _, run in itertools.groupby(range(len(calls)), lambda at: calls[at].kernel):
+        start, stop = (positions := list(run))[0], positions[-1] + 1
+        # The first or the last may have other neighbours than the rest.
+        for first, end in itertools.product((start, start + 1), (stop, stop - 1)):
+            read_later = {
+                v for c in calls[first:end] for v in c.results if last_read.get(v, 0) >= end
+            }
+            if loop := _as_loop(graph, calls[first:end], read_later):
+                yield from calls[start:first]
+                yield from _shortened(loop)
+                yield from calls[end:stop]
+                break
+        else:
+            yield from calls[start:stop]
+
+
+def _as_loop(graph: Graph, calls: Sequence[Call], read_later: set[int]) -> Loop | None:
+    """None unless each call hands its results to the next, and to nothing else."""
+    if len(calls) < _FEWEST_TURNS:
+        return None
+    made = {value for call in calls for value in call.results}
+    rows = [call.results for call in calls[:-1]]
+    handed = {column: result for result, column in enumerate(zip(*rows, strict=True))}
+    carried, copied, branched = {}, {}, set()
+    for parameter, column in enumerate(zip(*(call.operands for call in calls), strict=True)):
+        if column[1:] in handed:
+            carried[parameter] = handed[column[1:]]
+        elif not made.isdisjoint(column):
+            return None
+        elif len(set(column)) > 1:
+            if (size := _size(graph, column[0])) > LARGEST_COPIED:
+                branched.add(parameter)
+            else:
+                copied[parameter] = size
+    final = {calls[-1].results[result] for result in carried.values()}
+    if not carried or not read_later <= final:
+        return None
+    return Loop(calls, carried, copied, frozenset(branched))
+
+
+def _shortened(loop: Loop) -> Iterator[Loop]:
+    turns = len(loop.calls)
+    count = -(-turns // _MOST_TURNS)
+    for start, stop in itertools.pairwise(turns * n // count for n in range(count + 1)):
+        yield replace(loop, calls=loop.calls[start:stop])
+
+
+def _size(graph: Graph, source: Source) -> int:
+    if isinstance(source, int):
+        return graph.sizes[source]
+    return 4 if isinstance(source, Index) else kinds.size_of(source.type)
