@@ -1,7 +1,6 @@
 """TPUs: libtpu, given the name of a slice in place of the hardware."""
 
 import contextlib
-import importlib
 import importlib.metadata
 import math
 import os
@@ -71,8 +70,6 @@ class TpuBackend(Backend):
     def warm(self) -> None:
         """See `Backend`."""
         os.environ.update(_OFFLINE | _QUIET)
-        with _variables({}):  # On a TPU host, importing jax sets flags for libtpu.
-            importlib.import_module("jax.experimental.mesh_utils")
         xla.load_plugin(self.platform, str(find_file(_LIBRARY)))
 
     def prepare(self, target: Target, options: Options) -> Options:
@@ -82,7 +79,9 @@ class TpuBackend(Backend):
 
     def arrange(self, devices: Sequence[Any], mesh: Shape) -> Sequence[Any]:
         """Lays inner axes along a slice's links, and the outermost across slices."""
-        from jax.experimental import mesh_utils
+        # This takes longer than compiling a small kernel, so one on a single chip goes without.
+        with _variables({}):  # On a TPU host, importing jax sets flags for libtpu.
+            from jax.experimental import mesh_utils
 
         slices = len({getattr(device, "slice_index", 0) for device in devices})
         across, left = [], slices

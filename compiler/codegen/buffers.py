@@ -9,8 +9,8 @@ from prejit.runtime.records import Buffer
 
 _KEPT = 10
 
-# Their values lie in memory that another computation has defined.
-_BORROWERS = ("call", "call-done", "conditional", "parameter")
+# Their values lie in memory that something else has defined.
+_BORROWERS = ("call", "call-done", "conditional", "get-tuple-element", "parameter", "tuple")
 # Their values lie in their first operand's memory.
 _IN_PLACE = ("add-dependency", "bitcast", "dynamic-update-slice", "opt-barrier", "while")
 
@@ -42,9 +42,10 @@ def _buffers(module: Module) -> Iterator[Buffer]:
 
 def _defined(instruction: Instruction) -> Iterator[tuple[int, Array]]:
     """The arrays that an instruction needs new memory for. An asynchronous pair's are its end's."""
-    if not instruction.opcode.endswith(("-start", "-update")):
+    opcode = instruction.opcode
+    if opcode not in _BORROWERS and not opcode.endswith(("-start", "-update")):
         for position, array in enumerate(arrays(instruction.type)):
-            if instruction.opcode not in _BORROWERS and not _step(instruction, position):
+            if not _step(instruction, position):
                 yield position, array
 
 

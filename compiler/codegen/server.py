@@ -8,6 +8,7 @@ how the worker ended and cleans up after it, or kills it if the caller hangs up 
 
 import contextlib
 import ctypes
+import gc
 import os
 import resource
 import select
@@ -69,6 +70,7 @@ def _guard(channel: int, request: int, reply: int, log: int) -> None:
 
         def work() -> None:
             os.close(channel)
+            gc.disable()  # A collection would copy the server's pages, and the exit frees all.
             _isolate(directory)
             with open(request, "rb") as source, open(reply, "wb") as sink:
                 (job,) = files.decode_jobs(source.read())
