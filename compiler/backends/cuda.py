@@ -9,12 +9,14 @@ from prejit.compiler.adapter import xla
 from prejit.compiler.backends.interface import Backend, find_file, install_command, version
 from prejit.compiler.catalogue import Chip
 from prejit.compiler.target import Target
+from prejit.releases import TESTED
 from prejit.runtime import platforms
 from prejit.runtime.records import Options
 
 AUTOTUNING_OPTION = "prejit_cuda_autotune_results"
 """The option that holds the text of XLA's autotuning results, as `prejit tune` records them."""
 _RECORDED = "autotune.textproto"
+_FUSION_AUTOTUNER = "xla_gpu_experimental_enable_fusion_autotuner"
 
 # JAX loads the same library as `cuda` when it starts, and fails if that name is taken.
 _PLUGIN = "prejit-cuda"
@@ -76,6 +78,9 @@ class CudaBackend(Backend):
             with open(_RECORDED, "w", encoding="utf-8") as file:
                 file.write(str(results))
             chosen["xla_gpu_load_autotune_results_from"] = _RECORDED
+        if version("jaxlib") in TESTED and not any("autotun" in name for name in chosen):
+            # With nothing to time and no results, it compiles each fusion twice and changes none.
+            chosen[_FUSION_AUTOTUNER] = False
         return tuple(chosen.items())
 
     def stand_in(self, name: str, typed: bool) -> bool:

@@ -34,6 +34,14 @@ CANDIDATES = {
             "whole loops as one kernel", {_EXTRA: "xla_cpu_small_while_loop_byte_threshold=1048576"}
         ),
         _of("no YNNPACK fusions", {"xla_cpu_experimental_ynn_fusion_type": ""}),
+        _of(
+            "YNNPACK without its reductions",
+            {
+                "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,"
+                "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+            },
+        ),
+        _of("LLVM at O2", {"xla_backend_optimization_level": 2}, STEADY),
         _of("no SLP vectorizer", {_EXTRA: "xla_cpu_disable_slp_vectorizer"}, STEADY),
         _of("512-bit vectors", {"xla_cpu_prefer_vector_width": 512}, STEADY),
         _of(

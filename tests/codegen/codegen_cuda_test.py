@@ -48,6 +48,22 @@ def test_every_chip_gets_its_own_code_and_library_matmuls(pool, tmp_path):
         assert f"-arch {chip.architecture}".encode() in binary.code
 
 
+def test_the_fusion_autotuner_would_change_no_kernel(pool, tmp_path):
+    def kernels(name, **options):
+        dump = {"xla_dump_to": str(tmp_path / name), "xla_dump_emitter_re": "ptx"}
+        x = array((256, 256))
+        built(
+            *pool.generate(
+                [job(lambda x: jnp.sin(x.T).sum(0), x, target="gpu:1", **dump, **options)]
+            )
+        )
+        return {file.read_text() for file in (tmp_path / name).glob("*.ptx")}
+
+    assert (
+        kernels("off") == kernels("on", xla_gpu_experimental_enable_fusion_autotuner=True) != set()
+    )
+
+
 def test_the_same_bytes_with_wheels_apart_and_another_toolkit_on_the_path(pool, tmp_path):
     folders = [tmp_path / "nvcc", tmp_path / "nvvm"]
     for folder, tool in zip(folders, ["bin/ptxas", "nvvm/libdevice/libdevice.10.bc"], strict=True):
