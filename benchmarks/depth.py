@@ -51,7 +51,7 @@ def _build(case: Case, contender: str, tracing: str) -> Clocks:
         jax.jit(abs).lower(0.0).compile()
         lower = functools.partial(jax.jit(function, donate_argnums=case.donated).lower, *arguments)
         return _timed((lambda: lower().compile()) if tracing else lower().compile)
-    compiler = Compiler(_TARGET, cache=False, fold=True)
+    compiler = Compiler(_TARGET, cache=False)
     compiler.compile(Program.from_jax(abs, 0.0))
     program = Program.from_jax(function, *arguments, donate_argnums=case.donated)
     return _timed(functools.partial(compiler.build, program if tracing else _Lowered(program)))
@@ -85,7 +85,7 @@ def measure(harness: Harness, names: Iterable[str]) -> Iterator[Measurement]:
         donated = 0 if name == "training" else None
         case = Case.create(harness.folder / name, functions[name], arguments, donated)
         harness.build(builders.with_jax, case)
-        harness.build(builders.with_prejit, case, fold=True)
+        harness.build(builders.with_prejit, case)
         files = {"jax": "executable", "prejit": "model.prejit"}
         sizes = {side: [os.path.getsize(case.path(file))] for side, file in files.items()}
         yield Measurement(name, "File", BYTES, sizes)

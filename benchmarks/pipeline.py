@@ -49,7 +49,7 @@ def time_build(contender: str, target: str) -> float:
         jax.jit(example["forward"], **placed).lower(*arguments).compile()  # type: ignore[call-overload]
     else:
         program = Program.from_jax(example["forward"], *arguments)
-        build(program, [target], cache=False, fold="folding" in contender)
+        build(program, [target], cache=False, fold="folding" in contender or None)
     return time.perf_counter() - start
 
 
