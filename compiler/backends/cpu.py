@@ -3,7 +3,7 @@
 import functools
 import os
 import platform as build_machine
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from prejit.compiler import catalogue
@@ -22,7 +22,6 @@ CORES_OPTION = "prejit_cpu_cores"
 STRIP_OPTION = "prejit_cpu_strip"
 _NATIVE = "native"
 _CPU_INFO = "/proc/cpuinfo"
-_LEAST_THREADED = 1000  # XLA runs a program of fewer FLOPs on the thread that calls it.
 
 # Field numbers. A topology wraps a CpuTopologyProto, and an executable a CompilationResultProto.
 _TOPOLOGY = (9, 2)
@@ -91,11 +90,12 @@ class CpuBackend(Backend):
             )
         return message
 
-    def strip(self, code: bytes, options: Options, work: Mapping[str, int] | None) -> bytes:
+    def strip(self, code: bytes, options: Options, flops: int) -> bytes:
         """See `Backend`. What the loader of an untested jaxlib needs is not known."""
         if not dict(options).get(STRIP_OPTION) or version("jaxlib") not in TESTED:
             return code
-        return _edit_result(code, lambda result: stripping.strip(result, _ballast(work or {})))
+        threaded = flops >= stripping.LEAST_THREADED
+        return _edit_result(code, lambda result: stripping.strip(result, threaded))
 
     def finish(self, code: bytes, target: Target) -> tuple[bytes, tuple[str, ...]]:
         """Sorts the object files, which threads finish in any order, and states the machine."""
@@ -119,20 +119,6 @@ def _split(code: bytes) -> tuple[bytes, bytes]:
 def _edit_result(code: bytes, change: Callable[[bytes], bytes]) -> bytes:
     header, body = _split(code)
     return header + wire.edit(body, (_RESULT,), change)
-
-
-def _ballast(work: Mapping[str, int]) -> set[str]:
-    """Enough fusions for a call to return before its work is done, as it does unstripped.
-
-    XLA counts FLOPs as it loads, and takes a stripped fusion for minus one.
-    """
-    kept, missing = set(), _LEAST_THREADED + len(work)
-    for name in sorted(work, key=work.__getitem__, reverse=True):
-        if missing <= 0:
-            break
-        kept.add(name)
-        missing -= work[name] + 1
-    return kept
 
 
 def _check_reach(target: Target) -> None:

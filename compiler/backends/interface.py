@@ -5,7 +5,7 @@ import functools
 import importlib.metadata
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from prejit.compiler.target import Target
@@ -79,13 +79,13 @@ class Backend(abc.ABC):
         """Rewrites one of XLA's errors for a reader who does not know XLA."""
         return message
 
-    def strip(self, code: bytes, options: Options, work: Mapping[str, int] | None) -> bytes:
+    def strip(self, code: bytes, options: Options, flops: int) -> bytes:
         """Leaves out of a serialized executable what neither loading nor running it needs.
 
         Args:
             code: The executable.
             options: What `prepare` was given.
-            work: Each fusion's FLOPs, by name. None if a whole call takes only microseconds.
+            flops: Its own, with each loop taken once. 0 if a call takes only microseconds.
         """
         return code
 

@@ -1,147 +1,221 @@
-"""Removes from a CPU executable the HLO that loading it does not need, as `strip` does symbols.
+"""Replaces the HLO in a CPU executable by an outline, as `strip` removes a binary's symbols.
 
 An executable carries its whole optimized program, which XLA parses twice and prints once at every
-load. That is most of a load, and nearly all of it is the bodies of fusions. A loop fusion's body
-is machine code by then, and a library fusion's is needed once, however many equal ones there are.
+load. That is most of a load. What runs is machine code, in the order of a list of thunks that name
+their buffers by number. XLA looks at the program only for:
 
-Each of the others becomes a custom call with the same id, type and operands, so the buffers that
-XLA derives from the program stay where they were. What runs is a list of thunks, and of those only
-the library's look at the program.
+- the parameters, the constants, and which buffer each result is in;
+- the body of each fusion that a library runs, of which equal ones need only one;
+- a count of FLOPs, to decide whether a call is worth another thread.
+
+The outline has those. Whatever else they read is a stub: a custom call of the same type.
 """
 
-from collections.abc import Callable, Collection, Hashable
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from prejit.compiler.backends import wire
-from prejit.compiler.backends.wire import Field
+from prejit.compiler.backends.wire import Field, Message
+
+LEAST_THREADED = 1000
+"""XLA runs a program of fewer FLOPs on the thread that calls it."""
 
 # Field numbers and paths, by message.
-_MODULE, _THUNKS = (1, 1), (6,)  # CompilationResultProto.
-_COMPUTATION = 3  # HloModuleProto.
+_MODULE, _ASSIGNMENT, _THUNKS = (1, 1), (2,), (6,)  # CompilationResultProto.
+_COMPUTATION, _ENTRY, _SCHEDULE = 3, 6, 7  # HloModuleProto.
 _INSTRUCTION, _COMPUTATION_ID, _ROOT, _IS_FUSED = 2, 5, 6, 7  # HloComputationProto.
-_NAME, _OPCODE, _SHAPE, _METADATA, _FUSION_KIND, _TARGET = 1, 2, 3, 7, 11, 28  # An instruction.
+_NAME, _OPCODE, _SHAPE, _METADATA, _TUPLE_INDEX, _TARGET = 1, 2, 3, 7, 13, 28  # An instruction.
 _ID, _OPERANDS, _PREDECESSORS, _CALLEES = 35, 36, 37, 38  # The same.
+_ELEMENT_TYPE, _DIMENSIONS, _ELEMENTS, _FLOAT32 = 2, 3, 4, 11  # ShapeProto.
+_BUFFER, _ALLOCATION = 1, 3  # BufferAssignmentProto.
+_BUFFER_ID, _DEFINITION, _INDEX, _DEFINER = 1, 3, 3, 4  # LogicalBufferProto, and its Location.
+_ASSIGNED = 9  # BufferAllocationProto. Each starts with a buffer's id.
 _THUNK = 1  # ThunkSequenceProto.
 _SEQUENCES = (3, 1), (4, 1), (10, 1), (10, 2)  # ThunkProto: of a call, a conditional and a loop.
 _LIBRARY_CALL, _FUSION_ID = 21, 2  # ThunkProto, and the YnnFusionThunkProto in it.
 
+_IDS_EACH = 1 << 32  # Each computation has a range of ids for its instructions.
 _STUB = Field(_OPCODE, b"custom-call"), Field(_TARGET, b"prejit.stripped")
-_KEPT_BY_STUB = _NAME, _SHAPE, _ID, _OPERANDS, _PREDECESSORS
-_INCIDENTAL = _NAME, _METADATA, _ID, _OPERANDS, _PREDECESSORS, _CALLEES
+_IDENTITY = _NAME, _METADATA, _ID, _OPERANDS, _PREDECESSORS
+_FORWARDING = "bitcast", "get-tuple-element", "tuple"
+
+_Position = tuple[int, tuple[int, ...]]
+"""An instruction's id, and the path to an array or a tuple in its value."""
 
 
-def strip(result: bytes, keep: Collection[str]) -> bytes:
-    """Strips a CompilationResultProto, except for the fusions that `keep` names."""
-    program = _Program(wire.get(result, *_MODULE))
-    needed = {n for n, each in program.fusions.items() if each.text(_FUSION_KIND) == "kCustom"}
-    representatives: dict[Hashable, int] = {}
+def strip(result: bytes, threaded: bool) -> bytes:
+    """Strips a CompilationResultProto, if it can be told which buffer each result is in.
 
-    def represent(fusion: int) -> int:
-        chosen = representatives.setdefault(program.meaning(fusion), fusion)
-        if chosen != fusion:
-            needed.discard(fusion)
-        return chosen
+    Args:
+        result: The executable.
+        threaded: Whether a call is to return before its work is done.
+    """
+    program = _Program(Message(wire.get(result, *_MODULE)))
+    assignment = Message(wire.get(result, *_ASSIGNMENT))
+    buffers = [(_definition(each), each) for each in assignment.children(_BUFFER)]
+    if not set(program.definitions(program.root)) <= {position for position, _ in buffers}:
+        return result
+    outline = _Outline(program)
+    result = wire.edit(result, _THUNKS, lambda thunks: _redirect(thunks, outline.library_fusion))
+    result = wire.edit(result, _MODULE, lambda _: outline.finish(threaded))
+    kept = [(outline.ids[number], each) for (number, _), each in buffers if number in outline.ids]
+    return wire.edit(result, _ASSIGNMENT, lambda _: _reassign(assignment, kept))
 
-    result = wire.edit(result, _THUNKS, lambda thunks: _redirect(thunks, represent))
-    needed.update(n for n, each in program.fusions.items() if each.text(_NAME) in keep)
-    return wire.edit(result, _MODULE, lambda _: program.without(program.fusions.keys() - needed))
+
+class _Program:
+    """An HloModuleProto. The bodies of its fusions are parsed only on demand.
+
+    Attributes:
+        instructions: Those outside fusions, by id.
+    """
+
+    def __init__(self, module: Message) -> None:
+        self.module = module
+        self.computations = {c.number(_COMPUTATION_ID): c for c in module.children(_COMPUTATION)}
+        self.entry = self.computations[module.number(_ENTRY)]
+        self.root = self.entry.number(_ROOT)
+        unfused = (each for each in self.computations.values() if not each.number(_IS_FUSED))
+        self.instructions = {i.number(_ID): i for c in unfused for i in c.children(_INSTRUCTION)}
+
+    def definitions(self, number: int, path: tuple[int, ...] = ()) -> Iterator[_Position]:
+        """Where that part of a value is made, and each part within it."""
+        instruction = self.instructions[number]
+        opcode, operands = instruction.text(_OPCODE), instruction.numbers(_OPERANDS)
+        if opcode == "bitcast":
+            yield from self.definitions(operands[0], path)
+        elif opcode == "get-tuple-element":
+            yield from self.definitions(operands[0], (instruction.number(_TUPLE_INDEX), *path))
+        elif opcode == "tuple" and path:
+            yield from self.definitions(operands[path[0]], path[1:])
+        else:
+            yield number, path
+            shape = instruction.children(_SHAPE)[0]
+            for index in path:
+                shape = shape.children(_ELEMENTS)[index]
+            for index in range(len(shape.children(_ELEMENTS))):
+                yield from self.definitions(number, (*path, index))
+
+    def is_constant(self, number: int) -> bool:
+        """Whether an instruction is a constant, under any number of bitcasts."""
+        while (opcode := self.instructions[number].text(_OPCODE)) == "bitcast":
+            number = self.instructions[number].number(_OPERANDS)
+        return opcode == "constant"
+
+    def spell(self, instruction: Message) -> Hashable:
+        """All that an instruction does, with what it calls, and with no names or ids."""
+        parts: list[Hashable] = [*instruction.without(*_IDENTITY, _CALLEES)]
+        for callee in map(self.computations.__getitem__, instruction.numbers(_CALLEES)):
+            inner = callee.children(_INSTRUCTION)
+            at = {each.number(_ID): position for position, each in enumerate(inner)}
+            steps = ((self.spell(e), *map(at.__getitem__, e.numbers(_OPERANDS))) for e in inner)
+            parts.append((*steps, at[callee.number(_ROOT)]))
+        return tuple(parts)
+
+
+class _Outline:
+    """A new entry computation.
+
+    Attributes:
+        ids: For each of the program's instructions that has a counterpart here, the id of that.
+    """
+
+    def __init__(self, program: _Program) -> None:
+        self.ids: dict[int, int] = {}
+        self._program = program
+        self._base = program.entry.number(_COMPUTATION_ID) * _IDS_EACH
+        self._written: list[bytes] = []
+        self._callees: set[int] = set()
+        self._fusions: dict[Hashable, int] = {}
+
+    def library_fusion(self, number: int) -> int:
+        """The id of a fusion that the library would compile to the same as that one."""
+        program, fusion = self._program, self._program.instructions[number]
+        operands = fusion.numbers(_OPERANDS)
+        # It builds a constant operand into its code.
+        constants = tuple(each if program.is_constant(each) else None for each in operands)
+        if (key := (constants, program.spell(fusion))) not in self._fusions:
+            own = [(self._keep if each in constants else self._stub)(each) for each in operands]
+            self._fusions[key] = self._add(fusion.without(*_IDENTITY), own)
+            self._keep_callees(fusion)
+        return self._fusions[key]
+
+    def finish(self, threaded: bool) -> bytes:
+        """Returns the HloModuleProto."""
+        program = self._program
+        for number, instruction in program.instructions.items():
+            opcode, in_entry = instruction.text(_OPCODE), 0 <= number - self._base < _IDS_EACH
+            if opcode == "constant" or (opcode == "parameter" and in_entry):
+                self._keep(number)
+        root = self._keep(program.root)
+        if threaded:  # XLA takes a stub for minus one FLOP.
+            size = wire.varint(LEAST_THREADED + len(self._written) + 1)
+            shape = wire.join([wire.integer(_ELEMENT_TYPE, _FLOAT32), Field(_DIMENSIONS, size)])
+            ballast = self._add([*_STUB, Field(_SHAPE, shape)])
+            self._add([Field(_OPCODE, b"negate"), Field(_SHAPE, shape)], [ballast])
+        entry = [*program.entry.without(_INSTRUCTION, _ROOT), wire.integer(_ROOT, root)]
+        entry += (Field(_INSTRUCTION, each) for each in self._written)
+        callees = (c.data for n, c in program.computations.items() if n in self._callees)
+        computations = (Field(_COMPUTATION, each) for each in (*callees, wire.join(entry)))
+        return wire.join([*program.module.without(_COMPUTATION, _SCHEDULE), *computations])
+
+    def _keep(self, number: int) -> int:
+        """The counterpart of an instruction, which is a stub if that computes anything."""
+        if number not in self.ids:
+            instruction = self._program.instructions[number]
+            if instruction.text(_OPCODE) in ("constant", "parameter", *_FORWARDING):
+                operands = list(map(self._keep, instruction.numbers(_OPERANDS)))
+                self.ids[number] = self._add(instruction.without(*_IDENTITY), operands)
+            else:
+                self.ids[number] = self._stub(number)
+        return self.ids[number]
+
+    def _stub(self, number: int) -> int:
+        return self._add([*_STUB, Field(_SHAPE, self._program.instructions[number].values[_SHAPE])])
+
+    def _add(self, fields: Iterable[Field], operands: Iterable[int] = ()) -> int:
+        number = self._base + len(self._written)
+        identity = Field(_NAME, b"outline.%d" % len(self._written)), wire.integer(_ID, number)
+        packed = Field(_OPERANDS, b"".join(map(wire.varint, operands)))
+        self._written.append(wire.join([*identity, packed, *fields]))
+        return number
+
+    def _keep_callees(self, instruction: Message) -> None:
+        for number in instruction.numbers(_CALLEES):
+            self._callees.add(number)
+            for each in self._program.computations[number].children(_INSTRUCTION):
+                self._keep_callees(each)
+
+
+def _definition(buffer: Message) -> _Position:
+    location = Message(buffer.values[_DEFINITION])
+    return location.number(_DEFINER), tuple(location.numbers(_INDEX))
+
+
+def _reassign(assignment: Message, kept: list[tuple[int, Message]]) -> bytes:
+    """A BufferAssignmentProto with the same allocations, and only the buffers of the outline."""
+    fields = []
+    for definer, buffer in kept:
+        move = functools.partial(wire.with_integer, number=_DEFINER, value=definer)
+        fields.append(Field(_BUFFER, wire.edit(buffer.data, (_DEFINITION,), move)))
+    ids = {buffer.number(_BUFFER_ID) for _, buffer in kept}
+    for allocation in assignment.children(_ALLOCATION):
+        assigned = (e for e in allocation.children(_ASSIGNED) if e.number(_BUFFER_ID) in ids)
+        own = [*allocation.without(_ASSIGNED), *(Field(_ASSIGNED, each.data) for each in assigned)]
+        fields.append(Field(_ALLOCATION, wire.join(own)))
+    return wire.join(fields)
 
 
 def _redirect(sequence: bytes, change: Callable[[int], int]) -> bytes:
     """Has each library call in a ThunkSequenceProto take its body from another fusion."""
 
     def call(message: bytes) -> bytes:
-        others = (field for field in wire.parse(message) if field.number != _FUSION_ID)
-        fusion = _Message(message).number(_FUSION_ID)
-        return wire.join([*others, wire.integer(_FUSION_ID, change(fusion))])
+        return wire.with_integer(message, _FUSION_ID, change(Message(message).number(_FUSION_ID)))
 
     def thunk(message: bytes) -> bytes:
-        present = _Message(message).values
+        present = Message(message).values
         for path in _SEQUENCES:
             if path[0] in present:
                 message = wire.edit(message, path, lambda inner: _redirect(inner, change))
         return wire.edit(message, (_LIBRARY_CALL,), call) if _LIBRARY_CALL in present else message
 
     return wire.edit(sequence, (_THUNK,), thunk)
-
-
-class _Message:
-    """A parsed message. Its accessors are for fields that occur once, or not at all."""
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-        self.fields = list(wire.parse(data))
-        self.values = {field.number: field.value for field in self.fields}
-
-    def text(self, field: int) -> str:
-        return self.values.get(field, b"").decode()
-
-    def number(self, field: int) -> int:
-        return wire.read_varint(self.values.get(field, b"\0"))[0]
-
-    def numbers(self, field: int) -> list[int]:
-        return wire.read_varints(self.values.get(field, b""))
-
-    def children(self, field: int) -> list["_Message"]:
-        return [_Message(each.value) for each in self.fields if each.number == field]
-
-
-class _Program:
-    """An HloModuleProto. The bodies of its fusions are parsed only on demand."""
-
-    def __init__(self, data: bytes) -> None:
-        self._module = _Message(data)
-        listed = self._module.children(_COMPUTATION)
-        self._computations = {each.number(_COMPUTATION_ID): each for each in listed}
-        self._unfused = {
-            number: each.children(_INSTRUCTION)
-            for number, each in self._computations.items()
-            if not each.number(_IS_FUSED)
-        }
-        self._by_id = {each.number(_ID): each for own in self._unfused.values() for each in own}
-        self.fusions = {n: each for n, each in self._by_id.items() if _FUSION_KIND in each.values}
-
-    def meaning(self, fusion: int) -> Hashable:
-        """Equal for two fusions that the library would compile to the same thing."""
-        # It builds a constant operand into its code.
-        operands = enumerate(self.fusions[fusion].numbers(_OPERANDS))
-        constants = tuple((at, operand) for at, operand in operands if self._is_constant(operand))
-        return constants, self._spell(self.fusions[fusion])
-
-    def without(self, fusions: Collection[int]) -> bytes:
-        """The module with a stub for each of those fusions, and none of their bodies."""
-        bodies = {body for each in fusions for body in self.fusions[each].numbers(_CALLEES)}
-
-        def instruction(message: _Message) -> bytes:
-            if message.number(_ID) not in fusions:
-                return message.data
-            return wire.join([*_STUB, *(f for f in message.fields if f.number in _KEPT_BY_STUB)])
-
-        def computation(number: int) -> bytes:
-            message = self._computations[number]
-            if number not in self._unfused:
-                return message.data
-            return _with(message, _INSTRUCTION, list(map(instruction, self._unfused[number])))
-
-        kept = [computation(number) for number in self._computations if number not in bodies]
-        return _with(self._module, _COMPUTATION, kept)
-
-    def _is_constant(self, number: int) -> bool:
-        while (opcode := self._by_id[number].text(_OPCODE)) == "bitcast":
-            number = self._by_id[number].number(_OPERANDS)
-        return opcode == "constant"
-
-    def _spell(self, instruction: _Message) -> Hashable:
-        """All that an instruction does, with what it calls, and with no names or ids."""
-        parts: list[Hashable] = [f for f in instruction.fields if f.number not in _INCIDENTAL]
-        for callee in map(self._computations.__getitem__, instruction.numbers(_CALLEES)):
-            inner = callee.children(_INSTRUCTION)
-            at = {each.number(_ID): position for position, each in enumerate(inner)}
-            steps = ((self._spell(e), *map(at.__getitem__, e.numbers(_OPERANDS))) for e in inner)
-            parts.append((*steps, at[callee.number(_ROOT)]))
-        return tuple(parts)
-
-
-def _with(message: _Message, number: int, values: list[bytes]) -> bytes:
-    """A message with other values for one repeated field."""
-    others = (field for field in message.fields if field.number != number)
-    return wire.join([*others, *(Field(number, value) for value in values)])

@@ -94,3 +94,37 @@ def edit(message: bytes, path: tuple[int, ...], change: Callable[[bytes], bytes]
         f._replace(value=edit(f.value, path[1:], change)) if f.number == path[0] else f
         for f in parse(message)
     )
+
+
+def with_integer(message: bytes, number: int, value: int) -> bytes:
+    """A message with another value in one field."""
+    return join([*Message(message).without(number), integer(number, value)])
+
+
+class Message:
+    """A parsed message. `text`, `number` and `numbers` read a field that occurs once at most."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.fields = list(parse(data))
+        self.values = {field.number: field.value for field in self.fields}
+
+    def text(self, field: int) -> str:
+        """A string."""
+        return self.values.get(field, b"").decode()
+
+    def number(self, field: int) -> int:
+        """An integer, or the first of some that are packed."""
+        return read_varint(self.values.get(field, b"\0"))[0]
+
+    def numbers(self, field: int) -> list[int]:
+        """Packed integers."""
+        return read_varints(self.values.get(field, b""))
+
+    def children(self, field: int) -> list["Message"]:
+        """Each message in a field."""
+        return [Message(each.value) for each in self.fields if each.number == field]
+
+    def without(self, *numbers: int) -> list[Field]:
+        """Its other fields."""
+        return [field for field in self.fields if field.number not in numbers]

@@ -8,7 +8,7 @@ import math
 import re
 
 from prejit.compiler.codegen import loops
-from prejit.compiler.codegen.hlo import Array, Computation, Instruction, Module, arrays, numbers
+from prejit.compiler.codegen.hlo import Array, Computation, Instruction, arrays, numbers
 
 _ELEMENTWISE = re.compile(
     "abs|add|and|ceil|clamp|compare|convert|divide|floor|maximum|minimum|multiply|negate|not|or"
@@ -16,18 +16,15 @@ _ELEMENTWISE = re.compile(
 )
 
 
-def count(computation: Computation) -> int:
-    """The operations of one run, on one device. A conditional counts as its longest branch."""
-    return sum(map(_instruction, computation.instructions))
+def count(computation: Computation, once: bool = False) -> int:
+    """The operations of one run, on one device. A conditional counts as its longest branch.
+
+    With `once`, a loop counts as one of its turns.
+    """
+    return sum(_instruction(each, once) for each in computation.instructions)
 
 
-def of_fusions(module: Module) -> dict[str, int]:
-    """The operations of one run of each fusion, by its name."""
-    fusions = (each for each in module.instructions() if each.opcode == "fusion")
-    return {fusion.name: _instruction(fusion) for fusion in fusions}
-
-
-def _instruction(instruction: Instruction) -> int:
+def _instruction(instruction: Instruction, once: bool) -> int:
     opcode = instruction.operation
     if _ELEMENTWISE.fullmatch(opcode):
         return _result(instruction).count
@@ -38,9 +35,11 @@ def _instruction(instruction: Instruction) -> int:
         return _convolution(instruction, image, kernel, _result(instruction))
     if opcode == "custom-call":
         return _library_call(instruction)
-    inner = [count(callee) for callee in instruction.callees]
+    inner = [count(callee, once) for callee in instruction.callees]
     if opcode == "conditional":
         return max(inner)
+    if opcode == "while" and once:
+        return sum(inner)
     return sum(inner) * _applications(instruction) if inner else 0
 
 

@@ -10,7 +10,7 @@ from jaxlib.mlir import ir
 from prejit.compiler import backends, catalogue
 from prejit.compiler.adapter import xla
 from prejit.compiler.backends.interface import Backend, version
-from prejit.compiler.codegen import buffers, collectives, flops, hlo
+from prejit.compiler.codegen import buffers, collectives, flops, hlo, trigonometry
 from prejit.compiler.codegen.job import Binary, Job, Outcome
 from prejit.compiler.target import Target
 from prejit.errors import Error, UsageError
@@ -49,12 +49,17 @@ def run(job: Job) -> Outcome:
 
 def _generate(job: Job, backend: Backend) -> Binary:
     target = job.target
-    asked = tuple(dict(backend.defaults + job.options).items())
+    chosen = dict(backend.defaults + job.options)
+    if type(inlines := chosen.pop(trigonometry.OPTION, False)) is not bool:
+        raise UsageError(f"The option {trigonometry.OPTION} is true or false, not {inlines!r}.")
+    asked = tuple(chosen.items())
     options = _apply(backend.prepare(target, asked))
     module = mlir.parse(job.module, trusted=True)  # If it crashes MLIR, only this job is lost.
     declared = collect(module)
     _check_span(declared, target)
     _replicate_bare_parameters(module, declared)
+    if inlines:
+        trigonometry.inline(module)
     available = backends.devices(target)
     order = _device_order(backend, available, declared.device_count, declared.mesh)
     custom = {
@@ -74,7 +79,7 @@ def _generate(job: Job, backend: Backend) -> Binary:
         buffers=buffers.largest(final),
         collectives=collectives.find(final, len(order), target.slices),
     )
-    work = None if _is_brief(final, analysis) else flops.of_fusions(final)
+    work = 0 if _is_brief(final, analysis) else flops.count(final.entry, once=True)
     code, features = backend.finish(backend.strip(executable.serialize(), asked, work), target)
     called = {each.target for each in final.instructions() if each.opcode.startswith("custom-call")}
     return Binary(

@@ -10,6 +10,12 @@ STEADY, STARTUP = "steady", "startup"
 GOALS = STEADY, STARTUP
 
 _EXTRA = "xla_backend_extra_options"  # One option that holds a list of others.
+_INLINE_SINES = {"prejit_inline_trigonometry": True}
+_REASSOCIATED = {
+    "xla_cpu_enable_fast_math": True,
+    "xla_cpu_fast_math_honor_infs": True,
+    "xla_cpu_fast_math_honor_nans": True,
+}
 
 
 class Candidate(NamedTuple):
@@ -47,15 +53,10 @@ CANDIDATES = {
         _of(
             "schedule for memory", {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
         ),
-        _of(
-            "reassociated arithmetic",
-            {
-                "xla_cpu_enable_fast_math": True,
-                "xla_cpu_fast_math_honor_infs": True,
-                "xla_cpu_fast_math_honor_nans": True,
-            },
-            STEADY,
-        ),
+        _of("reassociated arithmetic", _REASSOCIATED, STEADY),
+        _of("inline sines", _INLINE_SINES, STEADY),
+        # Reassociating pays more once it can reach into the sines, which the search would miss.
+        _of("inline sines, reassociated", _INLINE_SINES | _REASSOCIATED, STEADY),
         _of("small code", {_EXTRA: "xla_cpu_optimize_for_size"}, STARTUP),
         _of("one object file", {"xla_cpu_parallel_codegen_split_count": 1}, STARTUP),
     ),

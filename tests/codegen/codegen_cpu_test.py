@@ -124,7 +124,8 @@ def test_v3_code_runs_silently_on_haswell(generate, tmp_path):
 
 def test_loops_are_split_for_the_cores_asked_for_not_this_machine_s(generate):
     def tasks(**options):
-        code = built(generate(job(jnp.tanh, array((4096, 1024)), **options))).code
+        whole = job(jnp.tanh, array((4096, 1024)), prejit_cpu_strip=False, **options)
+        code = built(generate(whole)).code
         return {int(n) for n in re.findall(rb'outer_dimension_partitions":\["(\d+)', code)}
 
     # XLA gives a loop that is bound by memory the square root of the cores.

@@ -49,6 +49,16 @@ def in_place(weights, x):
     return jnp.sort(x).at[jnp.argmax(x, 0)].add(1)
 
 
+def straight_from_loops(weights, x):
+    """Results that a loop makes, that it only passes on, and that a call of one kernel makes."""
+    grown, same = jax.lax.while_loop(
+        lambda pair: pair[0].max() < 9,
+        lambda pair: (pair[0] + abs(pair[1] @ x), pair[1]),
+        (x, x + 1),
+    )
+    return grown, same, jax.lax.fori_loop(0, 9, lambda _, y: jnp.cos(y), x[0, 0]), weights[0], 3
+
+
 def build(function, *arguments, strip, **settings):
     program = prejit.Program.from_jax(function, *arguments, **settings)
     return prejit.build(program, "cpu", fold=False, options={"prejit_cpu_strip": strip})
@@ -63,7 +73,15 @@ def loaded_hlo(bundle):
 
 @pytest.mark.filterwarnings("ignore:Some donated buffers")
 @pytest.mark.parametrize(
-    "function", [layers, alike_but_for_one_detail, constants_and_arguments, control_flow, in_place]
+    "function",
+    [
+        layers,
+        alike_but_for_one_detail,
+        constants_and_arguments,
+        control_flow,
+        in_place,
+        straight_from_loops,
+    ],
 )
 def test_results_are_identical(function):
     stripped, whole = (
@@ -75,11 +93,12 @@ def test_results_are_identical(function):
     assert_same(stripped(WEIGHTS, X), jax.jit(function)(WEIGHTS, X), rtol=1e-3, atol=1e-3)
 
 
-def test_more_layers_leave_no_more_fusions_to_load():
-    def fusions(count, strip):
-        return loaded_hlo(build(layers, WEIGHTS[:count], X, strip=strip)).count(" fusion(")
+def test_more_layers_leave_no_more_to_load():
+    def lines(count, strip):
+        bundle = build(lambda weight, x: layers([weight] * count, x), X, X, strip=strip)
+        return loaded_hlo(bundle).count("\n")
 
-    assert fusions(6, strip=True) == fusions(3, strip=True) < fusions(3, strip=False)
+    assert lines(9, strip=True) == lines(3, strip=True) < lines(3, strip=False)
 
 
 def test_reports_describe_the_whole_program():
