@@ -95,6 +95,11 @@ def with_prejit(case: Case, warm: bool = False, **settings: Any) -> dict[str, fl
     return {"seconds": seconds, "bytes": memory(), "kernels": generated}
 
 
+def with_prejit_in_turn(case: Case, targets: list[str]) -> dict[str, float]:
+    """Builds for one target after another, each with all of the machine to itself."""
+    return {"seconds": sum(with_prejit(case, targets=each)["seconds"] for each in targets)}
+
+
 def unpack_for_floor(case: Case) -> None:
     """Copies the bundle's machine code and constants into bare files."""
     bundle = prejit.Bundle.open(case.path("model.prejit"))

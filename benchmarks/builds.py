@@ -66,13 +66,14 @@ def measure(harness: Harness) -> Iterator[Measurement]:
     )
     targets = [t for t in _TARGETS if not missing_toolchain(prejit.Target.parse(t).platform)]
     targets = targets[: 2 if harness.smoke else 4]
-    yield from compare(
-        f"The same for {', '.join(targets)}",
-        {
-            "parallel": trial(with_prejit, forward, targets=targets),
-            "serial": trial(with_prejit, forward, targets=targets, jobs=1),
-        },
-    )
+    together = trial(with_prejit, forward, targets=targets)
+    for name, serial in {
+        "one by one": trial(builders.with_prejit_in_turn, forward, targets=targets),
+        "jobs=1": trial(with_prejit, forward, targets=targets, jobs=1),
+    }.items():
+        yield from compare(
+            f"The same for {', '.join(targets)}", {"at once": together, name: serial}
+        )
     yield from compare(
         "Its training step, with no folding",
         {"prejit": trial(with_prejit, step, fold=False), "jax.jit": trial(with_jax, step)},

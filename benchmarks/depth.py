@@ -24,6 +24,7 @@ from prejit.compiler.target import Target
 
 _MODULE = "benchmarks.depth"
 _TARGET = "cpu:native"
+_ONE_LAYER = "jax.jit on one layer"  # The least that any way to fold leaves XLA to do.
 
 Clocks = dict[str, float]
 
@@ -47,7 +48,9 @@ def _timed(work: Callable[[], Any]) -> Clocks:
 def _build(case: Case, contender: str, tracing: str) -> Clocks:
     """Each side has its imports and its first use of JAX off the clock."""
     function, arguments = case.import_function(), case.arguments()
-    if contender == "jax":
+    if contender == _ONE_LAYER:
+        del arguments[0]["blocks"][1:]
+    if contender != "prejit":
         jax.jit(abs).lower(0.0).compile()
         lower = functools.partial(jax.jit(function, donate_argnums=case.donated).lower, *arguments)
         return _timed((lambda: lower().compile()) if tracing else lower().compile)
@@ -97,6 +100,8 @@ def measure(harness: Harness, names: Iterable[str]) -> Iterator[Measurement]:
         ):
             run = functools.partial(harness.output, _MODULE, step, case.folder)
             trials = {side: functools.partial(run, side, *rest) for side in files}
+            if step == "build":
+                trials[_ONE_LAYER] = functools.partial(run, _ONE_LAYER, *rest)
             runs = harness.interleave(trials, least=3, most=7, seconds=20)
             # This process's CPU time would leave out the workers of a build.
             for clock in ("wall", "CPU") if step == "load" else ("wall",):
@@ -118,9 +123,13 @@ def show(measurements: Iterable[Measurement]) -> None:
         medians = [each.median(side) for side in ("jax", "prejit")]
         cells = [f"{m / 1e6:.2f} MB" if each.unit == BYTES else amount(m, SECONDS) for m in medians]
         ratios = [a / b for a, b in zip(each.samples["jax"], each.samples["prejit"], strict=True)]
+        bound = [
+            f"  one layer: {each.ratio('jax', n):.2f}" for n in each.samples if n == _ONE_LAYER
+        ]
         print(
             f"{each.subject:12}{each.quantity:28}{cells[0]:>10}{cells[1]:>10}"
             f"{each.ratio('jax', 'prejit'):8.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+            *bound,
             flush=True,
         )
 

@@ -9,7 +9,7 @@ own, so that what was learnt behind the guard is never used without it.
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Dispatch:
         name: What profilers call it.
         full_call: Checks a call, makes it, and says how to repeat it.
         explain: Raises prejit's error for one of XLA's, given the call that met it.
-        on_switch: Is given the function to call from now on: `guarded` or `direct`.
+        on_switch: Is given the function to call from now on: a guard, or `direct`.
         always_guard: Whether `direct` is never safe.
 
     Attributes:
@@ -71,9 +71,7 @@ class Dispatch:
         try:
             return self._behind_guard(*args, **kwargs)
         except ValueError as error:
-            if type(error) is ValueError and str(error).partition(":")[0].isupper():  # A status.
-                raise self._explain(error, args, kwargs) from None
-            raise
+            self._reraise(error, args, kwargs)
         finally:
             if switch:
                 switch(before)
@@ -82,6 +80,29 @@ class Dispatch:
         """Lets go of the code and the arrays that it holds, without waiting for a collection."""
         adapter.clear_dispatcher(self.direct)
         adapter.clear_dispatcher(self._behind_guard)
+
+    def _guard(self) -> Callable[..., Any]:
+        """`guarded`, or less where numpy has been seen at one position only, as in most servers."""
+        position, *others = self._hosted
+        if others or type(position) is not int or self._switch or _UNNOTICED:
+            return self.guarded
+        dispatch = self._behind_guard
+
+        def guard(*args: Any, **kwargs: Any) -> Any:
+            value = args[position] if position < len(args) else None
+            if type(value) is not _NUMPY or not value.dtype.isnative or len(self._hosted) > 1:
+                return self.guarded(*args, **kwargs)
+            try:
+                return dispatch(*args, **kwargs)
+            except ValueError as error:
+                self._reraise(error, args, kwargs)
+
+        return guard
+
+    def _reraise(self, error: ValueError, args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:
+        if type(error) is ValueError and str(error).partition(":")[0].isupper():  # A status.
+            raise self._explain(error, args, kwargs) from None
+        raise error
 
     def _miss(self, guarded: bool, /, *args: Any, **kwargs: Any) -> tuple[Any, Shortcut | None]:
         result, shortcut = self._full_call(args, kwargs)
@@ -93,7 +114,7 @@ class Dispatch:
         if hosted:
             self._hosted = tuple(dict.fromkeys((*self._hosted, *hosted)))
         if shortcut:
-            self._on_switch(self.guarded if hosted else self._usual)
+            self._on_switch(self._guard() if hosted else self._usual)
         return result, shortcut if guarded or not hosted else None
 
     def _plain(self, value: Any) -> bool:

@@ -101,6 +101,21 @@ def test_jaxlib_is_mapped_ahead_of_its_import(folder):
     fresh(folder, script)
 
 
+def test_without_jax_repeated_calls_still_notice_odd_numpy_arguments(folder):
+    script = """
+        model = runtime.load("single.prejit")
+        placed, swapped = model.put(w), x.astype(">f4")
+        for arguments in [(placed, x)] * 3 + [(placed, swapped), (w, x), (w.astype(">f4"), x)] * 3:
+            same(model(*arguments), expected)
+        bound = model.bind(w)
+        for argument in (x, x, x, swapped, model.put(x, 1), x):
+            same(bound(argument), expected)
+        same(bound(x=x), expected)
+        bound(np.ma.masked_less(x, 0))
+        """
+    assert "is a masked array" in fresh(folder, script, status=1).stderr.splitlines()[-1]
+
+
 def test_nothing_is_compiled_from_load_to_any_call(folder):
     script = """
         import jax
