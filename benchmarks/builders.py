@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import time
@@ -95,9 +96,14 @@ def with_prejit(case: Case, warm: bool = False, **settings: Any) -> dict[str, fl
     return {"seconds": seconds, "bytes": memory(), "kernels": generated}
 
 
-def with_prejit_in_turn(case: Case, targets: list[str]) -> dict[str, float]:
-    """Builds for one target after another, each with all of the machine to itself."""
-    return {"seconds": sum(with_prejit(case, targets=each)["seconds"] for each in targets)}
+def with_prejit_on_one_core(case: Case, targets: list[str]) -> dict[str, float]:
+    """Builds with nothing in parallel: XLA's compilers otherwise have threads of their own."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        return with_prejit(case, targets=targets, jobs=1)
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def unpack_for_floor(case: Case) -> None:

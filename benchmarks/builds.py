@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -43,7 +44,7 @@ def measure(harness: Harness) -> Iterator[Measurement]:
     def compare(
         subject: str, trials: Mapping[str, _Trial], **quantities: tuple[str, str]
     ) -> Iterator[Measurement]:
-        runs = harness.interleave(trials, least=3, most=5, seconds=8)
+        runs = harness.interleave(trials, least=5, most=9, seconds=30)
         for key, (quantity, unit) in {"seconds": ("Build", SECONDS), **quantities}.items():
             samples = {name: [run[key] for run in own] for name, own in runs.items()}
             yield Measurement(subject, quantity, unit, samples)
@@ -66,13 +67,13 @@ def measure(harness: Harness) -> Iterator[Measurement]:
     )
     targets = [t for t in _TARGETS if not missing_toolchain(prejit.Target.parse(t).platform)]
     targets = targets[: 2 if harness.smoke else 4]
-    together = trial(with_prejit, forward, targets=targets)
-    for name, serial in {
-        "one by one": trial(builders.with_prejit_in_turn, forward, targets=targets),
-        "jobs=1": trial(with_prejit, forward, targets=targets, jobs=1),
-    }.items():
+    parallel = trial(with_prejit, forward, targets=targets)
+    serial = {"jobs=1": trial(with_prejit, forward, targets=targets, jobs=1)}
+    if hasattr(os, "sched_setaffinity"):
+        serial["one core"] = trial(builders.with_prejit_on_one_core, forward, targets=targets)
+    for name, other in serial.items():
         yield from compare(
-            f"The same for {', '.join(targets)}", {"at once": together, name: serial}
+            f"The same for {', '.join(targets)}", {"parallel": parallel, name: other}
         )
     yield from compare(
         "Its training step, with no folding",

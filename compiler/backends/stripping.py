@@ -208,14 +208,19 @@ def _reassign(assignment: Message, kept: list[tuple[int, Message]]) -> bytes:
 def _redirect(sequence: bytes, change: Callable[[int], int]) -> bytes:
     """Has each library call in a ThunkSequenceProto take its body from another fusion."""
 
-    def call(message: bytes) -> bytes:
-        return wire.with_integer(message, _FUSION_ID, change(Message(message).number(_FUSION_ID)))
+    def call(data: bytes) -> bytes:
+        message = Message(data)
+        fusion = wire.integer(_FUSION_ID, change(message.number(_FUSION_ID)))
+        return wire.join([*message.without(_FUSION_ID), fusion])
 
-    def thunk(message: bytes) -> bytes:
-        present = Message(message).values
+    def thunk(data: bytes) -> bytes:
+        message = Message(data)
+        if _LIBRARY_CALL in message.values:
+            own = Field(_LIBRARY_CALL, call(message.values[_LIBRARY_CALL]))
+            return wire.join([*message.without(_LIBRARY_CALL), own])
         for path in _SEQUENCES:
-            if path[0] in present:
-                message = wire.edit(message, path, lambda inner: _redirect(inner, change))
-        return wire.edit(message, (_LIBRARY_CALL,), call) if _LIBRARY_CALL in present else message
+            if path[0] in message.values:
+                data = wire.edit(data, path, lambda inner: _redirect(inner, change))
+        return data
 
     return wire.edit(sequence, (_THUNK,), thunk)

@@ -22,6 +22,8 @@ def integer(number: int, value: int) -> Field:
 
 def varint(value: int) -> bytes:
     """Encodes a non-negative integer, seven bits to the byte."""
+    if value < 0x80:
+        return bytes((value,))
     encoded = bytearray()
     while value > 0x7F:
         encoded.append(value & 0x7F | 0x80)
@@ -31,13 +33,13 @@ def varint(value: int) -> bytes:
 
 def read_varint(data: bytes, at: int = 0) -> tuple[int, int]:
     """Returns the integer that starts at `at`, and where it ends."""
-    if at < len(data) and data[at] < 0x80:
-        return data[at], at + 1
-    value = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * count
+    value = shift = 0
+    for byte in data[at : at + 10]:
+        at += 1
         if byte < 0x80:
-            return value, at + count + 1
+            return value | byte << shift, at
+        value |= (byte & 0x7F) << shift
+        shift += 7
     raise ValueError("a varint is cut short")
 
 
@@ -52,11 +54,13 @@ def read_varints(data: bytes) -> list[int]:
 
 def parse(message: bytes) -> Iterator[Field]:
     """Yields a message's fields, in order."""
-    at = 0
-    while at < len(message):
-        tag, at = read_varint(message, at)
+    at, end = 0, len(message)
+    while at < end:
+        tag, at = (message[at], at + 1) if message[at] < 0x80 else read_varint(message, at)
         kind = tag & 7
-        if kind == _BYTES:
+        if kind in (_BYTES, _VARINT) and at < end and message[at] < 0x80:  # By far the commonest.
+            size, at = (message[at], at + 1) if kind == _BYTES else (1, at)
+        elif kind == _BYTES:
             size, at = read_varint(message, at)
         elif kind == _VARINT:
             size = read_varint(message, at)[1] - at
@@ -64,9 +68,9 @@ def parse(message: bytes) -> Iterator[Field]:
             size = _FIXED_SIZES[kind]
         else:
             raise ValueError(f"unknown wire type {kind}")
-        if at + size > len(message):
+        if at + size > end:
             raise ValueError("a field is cut short")
-        yield Field(tag >> 3, message[at : at + size], kind)
+        yield tuple.__new__(Field, (tag >> 3, message[at : at + size], kind))  # Twice as quick.
         at += size
 
 
@@ -91,7 +95,7 @@ def edit(message: bytes, path: tuple[int, ...], change: Callable[[bytes], bytes]
     if not path:
         return change(message)
     return join(
-        f._replace(value=edit(f.value, path[1:], change)) if f.number == path[0] else f
+        Field(f.number, edit(f.value, path[1:], change), f.kind) if f.number == path[0] else f
         for f in parse(message)
     )
 

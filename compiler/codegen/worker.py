@@ -79,7 +79,9 @@ def _generate(job: Job, backend: Backend) -> Binary:
         buffers=buffers.largest(final),
         collectives=collectives.find(final, len(order), target.slices),
     )
-    work = 0 if _is_brief(final, analysis) else flops.count(final.entry, once=True)
+    loops = any(each.opcode == "while" for each in final.instructions())
+    once = flops.count(final.entry, once=True) if loops else analysis.flops
+    work = 0 if _is_brief(final, analysis) else once
     code, features = backend.finish(backend.strip(executable.serialize(), asked, work), target)
     called = {each.target for each in final.instructions() if each.opcode.startswith("custom-call")}
     return Binary(
