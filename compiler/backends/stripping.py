@@ -55,10 +55,18 @@ def strip(result: bytes, threaded: bool) -> bytes:
     buffers = [(_definition(each), each) for each in assignment.children(_BUFFER)]
     if not set(program.definitions(program.root)) <= {position for position, _ in buffers}:
         return result
-    outline = _Outline(program)
-    result = wire.edit(result, _THUNKS, lambda thunks: _redirect(thunks, outline.library_fusion))
-    result = wire.edit(result, _MODULE, lambda _: outline.finish(threaded))
-    kept = [(outline.ids[number], each) for (number, _), each in buffers if number in outline.ids]
+    library, entry = _Library(program), _Outline(program, program.entry.number(_COMPUTATION_ID))
+    result = wire.edit(result, _THUNKS, lambda thunks: _redirect(thunks, library.equal_of))
+    for number in program.given():
+        entry.keep(number)
+    root = entry.keep(program.root)
+    if threaded:
+        entry.add_flops(LEAST_THREADED)
+    main = entry.finish(root, program.entry.without(_INSTRUCTION, _COMPUTATION_ID, _ROOT))
+    computations = (Field(_COMPUTATION, each) for each in (*library.computations(), main))
+    module = wire.join([*program.module.without(_COMPUTATION, _SCHEDULE), *computations])
+    kept = [(entry.ids[number], each) for (number, _), each in buffers if number in entry.ids]
+    result = wire.edit(result, _MODULE, lambda _: module)
     return wire.edit(result, _ASSIGNMENT, lambda _: _reassign(assignment, kept))
 
 
@@ -76,6 +84,14 @@ class _Program:
         self.root = self.entry.number(_ROOT)
         unfused = (each for each in self.computations.values() if not each.number(_IS_FUSED))
         self.instructions = {i.number(_ID): i for c in unfused for i in c.children(_INSTRUCTION)}
+
+    def given(self) -> Iterator[int]:
+        """Its parameters and its constants."""
+        for number, instruction in self.instructions.items():
+            in_entry = number // _IDS_EACH == self.root // _IDS_EACH
+            opcode = instruction.text(_OPCODE)
+            if opcode == "constant" or (opcode == "parameter" and in_entry):
+                yield number
 
     def definitions(self, number: int, path: tuple[int, ...] = ()) -> Iterator[_Position]:
         """Where that part of a value is made, and each part within it."""
@@ -113,71 +129,81 @@ class _Program:
 
 
 class _Outline:
-    """A new entry computation.
+    """A new computation, made of parts of the program.
 
     Attributes:
         ids: For each of the program's instructions that has a counterpart here, the id of that.
     """
 
-    def __init__(self, program: _Program) -> None:
+    def __init__(self, program: _Program, number: int) -> None:
         self.ids: dict[int, int] = {}
-        self._program = program
-        self._base = program.entry.number(_COMPUTATION_ID) * _IDS_EACH
+        self._program, self._number = program, number
         self._written: list[bytes] = []
-        self._callees: set[int] = set()
-        self._fusions: dict[Hashable, int] = {}
 
-    def library_fusion(self, number: int) -> int:
-        """The id of a fusion that the library would compile to the same as that one."""
-        program, fusion = self._program, self._program.instructions[number]
-        operands = fusion.numbers(_OPERANDS)
-        # It builds a constant operand into its code.
-        constants = tuple(each if program.is_constant(each) else None for each in operands)
-        if (key := (constants, program.spell(fusion))) not in self._fusions:
-            own = [(self._keep if each in constants else self._stub)(each) for each in operands]
-            self._fusions[key] = self._add(fusion.without(*_IDENTITY), own)
-            self._keep_callees(fusion)
-        return self._fusions[key]
-
-    def finish(self, threaded: bool) -> bytes:
-        """Returns the HloModuleProto."""
-        program = self._program
-        for number, instruction in program.instructions.items():
-            opcode, in_entry = instruction.text(_OPCODE), 0 <= number - self._base < _IDS_EACH
-            if opcode == "constant" or (opcode == "parameter" and in_entry):
-                self._keep(number)
-        root = self._keep(program.root)
-        if threaded:  # XLA takes a stub for minus one FLOP.
-            size = wire.varint(LEAST_THREADED + len(self._written) + 1)
-            shape = wire.join([wire.integer(_ELEMENT_TYPE, _FLOAT32), Field(_DIMENSIONS, size)])
-            ballast = self._add([*_STUB, Field(_SHAPE, shape)])
-            self._add([Field(_OPCODE, b"negate"), Field(_SHAPE, shape)], [ballast])
-        entry = [*program.entry.without(_INSTRUCTION, _ROOT), wire.integer(_ROOT, root)]
-        entry += (Field(_INSTRUCTION, each) for each in self._written)
-        callees = (c.data for n, c in program.computations.items() if n in self._callees)
-        computations = (Field(_COMPUTATION, each) for each in (*callees, wire.join(entry)))
-        return wire.join([*program.module.without(_COMPUTATION, _SCHEDULE), *computations])
-
-    def _keep(self, number: int) -> int:
+    def keep(self, number: int) -> int:
         """The counterpart of an instruction, which is a stub if that computes anything."""
         if number not in self.ids:
             instruction = self._program.instructions[number]
             if instruction.text(_OPCODE) in ("constant", "parameter", *_FORWARDING):
-                operands = list(map(self._keep, instruction.numbers(_OPERANDS)))
-                self.ids[number] = self._add(instruction.without(*_IDENTITY), operands)
+                operands = list(map(self.keep, instruction.numbers(_OPERANDS)))
+                self.ids[number] = self.add(instruction.without(*_IDENTITY), operands)
             else:
-                self.ids[number] = self._stub(number)
+                self.ids[number] = self.stub(number)
         return self.ids[number]
 
-    def _stub(self, number: int) -> int:
-        return self._add([*_STUB, Field(_SHAPE, self._program.instructions[number].values[_SHAPE])])
+    def stub(self, number: int) -> int:
+        """Adds a stub with an instruction's type."""
+        return self.add([*_STUB, Field(_SHAPE, self._program.instructions[number].values[_SHAPE])])
 
-    def _add(self, fields: Iterable[Field], operands: Iterable[int] = ()) -> int:
-        number = self._base + len(self._written)
-        identity = Field(_NAME, b"outline.%d" % len(self._written)), wire.integer(_ID, number)
+    def add_flops(self, count: int) -> None:
+        """Brings XLA's count up to that. It takes a stub for minus one."""
+        size = wire.varint(count + len(self._written) + 1)
+        shape = wire.join([wire.integer(_ELEMENT_TYPE, _FLOAT32), Field(_DIMENSIONS, size)])
+        operand = self.add([*_STUB, Field(_SHAPE, shape)])
+        self.add([Field(_OPCODE, b"negate"), Field(_SHAPE, shape)], [operand])
+
+    def add(self, fields: Iterable[Field], operands: Iterable[int] = ()) -> int:
+        """Adds an instruction, and returns its id."""
+        number = self._number * _IDS_EACH + len(self._written)
+        identity = Field(_NAME, b"outline.%d.%d" % divmod(number, _IDS_EACH))
         packed = Field(_OPERANDS, b"".join(map(wire.varint, operands)))
-        self._written.append(wire.join([*identity, packed, *fields]))
+        self._written.append(wire.join([identity, wire.integer(_ID, number), packed, *fields]))
         return number
+
+    def finish(self, root: int, fields: Iterable[Field]) -> bytes:
+        """Returns the HloComputationProto, which also has those fields."""
+        own = wire.integer(_COMPUTATION_ID, self._number), wire.integer(_ROOT, root)
+        return wire.join([*fields, *own, *(Field(_INSTRUCTION, each) for each in self._written)])
+
+
+class _Library:
+    """One of each kind of library fusion. Nothing calls them, so XLA counts none of their FLOPs."""
+
+    def __init__(self, program: _Program) -> None:
+        self._program = program
+        self._outline = _Outline(program, max(program.computations) + 1)
+        self._callees: set[int] = set()
+        self._fusions: dict[Hashable, int] = {}
+
+    def equal_of(self, number: int) -> int:
+        """The id of a fusion that the library would compile to the same as that one."""
+        program, outline = self._program, self._outline
+        fusion = program.instructions[number]
+        operands = fusion.numbers(_OPERANDS)
+        # It builds a constant operand into its code.
+        constants = tuple(each if program.is_constant(each) else None for each in operands)
+        if (key := (constants, program.spell(fusion))) not in self._fusions:
+            own = [(outline.keep if each in constants else outline.stub)(each) for each in operands]
+            self._fusions[key] = outline.add(fusion.without(*_IDENTITY), own)
+            self._keep_callees(fusion)
+        return self._fusions[key]
+
+    def computations(self) -> Iterator[bytes]:
+        """Each after those that it calls."""
+        yield from (c.data for n, c in self._program.computations.items() if n in self._callees)
+        if self._fusions:
+            name = Field(_NAME, b"outline.library")
+            yield self._outline.finish(max(self._fusions.values()), [name])
 
     def _keep_callees(self, instruction: Message) -> None:
         for number in instruction.numbers(_CALLEES):

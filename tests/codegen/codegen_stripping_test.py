@@ -114,8 +114,9 @@ def test_a_long_call_returns_before_its_work_is_done_and_a_brief_one_after():
     result = runtime.load(build(long, X, strip=True))(X)
     assert not result.is_ready()
     result.block_until_ready()
-    brief = runtime.load(build(lambda x: x * x + 1, X[:16], strip=True))
-    placed = brief.put(X[:16]).block_until_ready()
+    small = X[:64, :64]
+    brief = runtime.load(build(lambda x: jnp.sin(x[:32] @ x), small, strip=True))
+    placed = brief.put(small).block_until_ready()
     assert all(brief(placed).is_ready() for _ in range(100))
 
 
