@@ -34,7 +34,7 @@ PRIVATE = {
         get_c_api_client get_distributed_runtime_client get_distributed_runtime_service
         get_tfrt_cpu_client jax_jit.set_disable_jit_state jax_jit.set_enable_x64_state
         jax_jit.set_post_hook_state load_pjrt_plugin make_gloo_tcp_collectives pjit
-        pytree.PyTreeRegistry register_custom_call_target reorder_shards set_tracebacks_enabled
+        pytree.PyTreeRegistry register_custom_call_target reorder_shards
     """,
 }
 check_release("jaxlib", VERSION, PRIVATE, IncompatibleError)
@@ -129,11 +129,6 @@ def jax_cluster() -> tuple[Any, int, int] | None:
     if not state or state.client is None:
         return None
     return state.client, state.num_processes, state.process_id
-
-
-def record_tracebacks(wanted: bool) -> None:
-    """Whether jaxlib walks Python's stack at every call. Only jax has a use for what it finds."""
-    _jax.set_tracebacks_enabled(wanted)
 
 
 def jax_cpu_devices() -> int:

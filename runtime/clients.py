@@ -49,7 +49,6 @@ def _lend(platform: str, many_hosts: bool) -> None:
 
 
 def _welcome_jax() -> None:
-    adapter.record_tracebacks(True)
     with _lock:
         if _newest:
             adapter.teach_jax_early_arrays()
@@ -82,5 +81,4 @@ class _JaxWatcher:
 
 if not adapter.loaded_jax():
     arrays.equip_bare_arrays()
-    adapter.record_tracebacks("jax" in sys.modules)  # Another thread may be importing it.
     sys.meta_path.insert(0, _JaxWatcher())

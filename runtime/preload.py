@@ -4,7 +4,6 @@ Each takes about 30 ms. Python's own import would hold the interpreter's lock th
 """
 
 import contextlib
-import importlib
 import importlib.machinery
 import os
 import sys
@@ -41,4 +40,4 @@ def overlap_imports() -> None:
 
 def _import_all(names: str) -> None:
     for name in names.split():
-        importlib.import_module(name)
+        __import__(name)  # Unlike importlib, it shows in `python -X importtime`.

@@ -147,7 +147,6 @@ def test_it_works_beside_jax_whichever_comes_first(folder, first):
         early, placed = [model(w, x) for _ in range(2)][1], model.put(w)
         import jax, jax.numpy as jnp
         assert jnp.ones(1).dtype == "float32" and not jax.config.jax_enable_x64
-        assert jax.make_jaxpr(jax.lax.sin)(x).eqns[0].source_info.traceback.frames
         for _ in range(3):
             late = model(placed, jnp.asarray(x))
             for y in (early, late):
