@@ -22,7 +22,7 @@ from prejit.sharding.spec import Mesh, Sharding
 # Options that XLA refuses or ignores unless they are in XLA_FLAGS when it starts.
 _FLAGS = ("xla_backend_extra_options", "xla_cpu_max_isa")
 _TYPED_FFI = 4
-_BRIEF_FLOPS, _BRIEF_BYTES = 400_000, 128 << 10
+_BRIEF_FLOPS, _BRIEF_BYTES = 20_000, 64 << 10  # At ten times the FLOPs, a thread already wins.
 _UNCOUNTED = ("custom-call", "fft", "sort", "while")  # Their FLOPs do not bound their time.
 
 

@@ -114,8 +114,8 @@ def test_a_long_call_returns_before_its_work_is_done_and_a_brief_one_after():
     result = runtime.load(build(long, X, strip=True))(X)
     assert not result.is_ready()
     result.block_until_ready()
-    small = X[:64, :64]
-    brief = runtime.load(build(lambda x: jnp.sin(x[:32] @ x), small, strip=True))
+    small = X[:16, :16]
+    brief = runtime.load(build(lambda x: jnp.sin(x @ x), small, strip=True))
     placed = brief.put(small).block_until_ready()
     assert all(brief(placed).is_ready() for _ in range(100))
 
