@@ -99,9 +99,10 @@ class Entry:
 
     def warm_up(self) -> None:
         """Loads every signature and runs it on zeros, so that the first call is like the rest."""
-        for overload in self._open():
-            for output in overload.run(overload.samples())[1]:
-                output.block_until_ready()
+        with self._in_our_words():
+            for overload in self._open():
+                for output in overload.run(overload.samples())[1]:
+                    output.block_until_ready()
 
     def reset(self) -> None:
         """Starts afresh, so that results suit a process that has since imported jax."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, arrays, dtypes, threads
+from prejit.runtime import adapter, arrays, dtypes, plugins, threads
 from prejit.runtime.adapter import Array, Device, Executable
 from prejit.runtime.bundle import Bundle
 from prejit.runtime.errors import IncompatibleError
@@ -54,7 +54,7 @@ class Library:
     def _load(self, kernel: Kernel, devices: tuple[Device, ...]) -> None:
         code = self.bundle.read(kernel.code)
         try:
-            loaded = adapter.load_executable(code, devices, len(kernel.parameters))
+            loaded = plugins.load_executable(code, devices, len(kernel.parameters))
         except adapter.XlaError as error:
             raise IncompatibleError(
                 f"XLA cannot load the code in {self.bundle.name}: {error}\n"

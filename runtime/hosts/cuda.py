@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from prejit.runtime import adapter
+from prejit.runtime import adapter, plugins
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.records import Requirements
 
@@ -99,7 +99,7 @@ def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
 def create_client(local_devices: int, cluster: Any) -> Any:
     """Loads NVIDIA's libraries and the plugin, as the plugin's own start-up does for jax."""
     place = {"node_id": cluster.process_id, "num_nodes": cluster.num_processes} if cluster else {}
-    return adapter.plugin_client(adapter.CUDA_PLUGIN, {**load_plugin(), **place}, cluster)
+    return plugins.plugin_client(plugins.CUDA_PLUGIN, {**load_plugin(), **place}, cluster)
 
 
 @functools.cache
@@ -116,7 +116,7 @@ def load_plugin() -> dict[str, Any]:
                 ctypes.CDLL(_find(package, "lib", name) or name)
     if mosaic := _find(_KERNELS, "libmosaic_gpu_runtime.so"):  # Pallas kernels call into it.
         os.environ.setdefault("MOSAIC_GPU_RUNTIME_LIB_PATH", mosaic)
-    return adapter.load_cuda_plugin(plugin, _KERNELS)
+    return plugins.load_cuda_plugin(plugin, _KERNELS)
 
 
 def provide_handlers(names: Sequence[str]) -> list[str]:
@@ -126,7 +126,7 @@ def provide_handlers(names: Sequence[str]) -> list[str]:
         for name in offered.keys() & set(names):
             adapter.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
     if any("hybrid" in name for name in names):
-        adapter.initialize_cuda_hybrids()
+        plugins.initialize_cuda_hybrids()
     return []
 
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.runtime import adapter
+from prejit.runtime import plugins
 from prejit.runtime.records import Requirements
 
 ELASTIC = False
@@ -55,8 +55,8 @@ def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
 def create_client(local_devices: int, cluster: Any) -> Any:
     """Loads libtpu, which finds the rest of its slice by itself."""
     library = os.environ.get("TPU_LIBRARY_PATH")
-    adapter.load_plugin("tpu", library or importlib.import_module("libtpu").get_library_path())
-    return adapter.plugin_client("tpu", {}, cluster)
+    plugins.load_plugin("tpu", library or importlib.import_module("libtpu").get_library_path())
+    return plugins.plugin_client("tpu", {}, cluster)
 
 
 def provide_handlers(names: Sequence[str]) -> list[str]:

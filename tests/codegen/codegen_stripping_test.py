@@ -7,7 +7,7 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.runtime import adapter
+from prejit.runtime import adapter, plugins
 from tests.support.bundles import assert_same
 
 RNG = np.random.default_rng(0)
@@ -67,7 +67,7 @@ def build(function, *arguments, strip, **settings):
 def loaded_hlo(bundle):
     (kernel,) = bundle.plan(bundle.manifest.variants[0], 0).kernels
     devices = adapter.cpu_client(1).devices()
-    executable = adapter.load_executable(bundle.read(kernel.code), devices, 0)
+    executable = plugins.load_executable(bundle.read(kernel.code), devices, 0)
     return executable.hlo_modules()[0].to_string()
 
 

@@ -10,7 +10,7 @@ import pytest
 import prejit
 from prejit import runtime
 from prejit.compiler import folding, sources, staging
-from prejit.runtime import adapter
+from prejit.runtime import adapter, plugins
 from prejit.sharding import mlir
 from tests.folding.folded import (
     assert_close,
@@ -146,7 +146,7 @@ def test_a_bundle_with_a_loop_copies_no_weight_and_reports_every_layer():
     assert_close(runtime.load(looped)(params, x), jax.jit(model)(params, x))
 
     (kernel,) = looped.plan(looped.manifest.variants[0], 0).kernels
-    loaded = adapter.load_executable(looped.read(kernel.code), adapter.cpu_client(1).devices(), 0)
+    loaded = plugins.load_executable(looped.read(kernel.code), adapter.cpu_client(1).devices(), 0)
     text = loaded.hlo_modules()[0].to_string()
     assert " while(" in text
     makers = set(re.findall(r"= f32\[512,512\]\S* ([\w-]+)\(", text))
