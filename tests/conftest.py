@@ -1,5 +1,6 @@
-"""Keeps tests off any accelerator, and marks each file by what its name says that it needs."""
+"""Gives tests eight CPU devices and no accelerator, and marks each file by what its name needs."""
 
+import importlib.util
 import os
 from pathlib import Path
 
@@ -14,6 +15,12 @@ _MARKERS = {
 
 # Set before any test imports jax, which would otherwise start every installed plugin.
 os.environ["JAX_PLATFORMS"] = "cpu"
+
+# A process has one number of devices. It is a flag, so the processes that tests start choose anew.
+if importlib.util.find_spec("jax"):  # Some of Bazel's tests have the runtime alone.
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 8)
 
 
 def pytest_configure(config):

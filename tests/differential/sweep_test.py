@@ -19,8 +19,6 @@ from tests.differential import operations
 from tests.differential.comparison import WIDE, assert_agree, plain
 from tests.support import process
 
-jax.config.update("jax_num_cpu_devices", 8)
-
 LAPACK = ["float32", "complex64", "float64", "complex128"]
 USUAL = ["float32", "int32", "bfloat16", "complex64"]
 ALL = [*LAPACK, *USUAL[1:3], "float16", "float8_e4m3fn", "bool", "int8", "uint8", "uint32", "int64"]

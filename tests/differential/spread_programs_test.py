@@ -9,8 +9,6 @@ from prejit import runtime
 from tests.differential.comparison import WIDE, assert_agree
 from tests.differential.random_programs import RandomProgram
 
-jax.config.update("jax_num_cpu_devices", 8)
-
 
 @pytest.mark.filterwarnings("ignore:Some donated buffers", "ignore::prejit.BuildWarning")
 @pytest.mark.parametrize("placed", [False, True], ids=["sharded", "placed"])
