@@ -91,11 +91,11 @@ def collect(module: Any, entry: str | None = None, *, name: str | None = None) -
     if isinstance(module, ir.Module):
         return _Collector(module, name or "").collect(find_entry(module, entry, name or ""))
     data, label = mlir.read(getattr(module, "mlir_module_serialized", module), name)
+    return mlir.guarded(label, _read_and_collect, data, entry, label)
 
-    def work() -> Collection:
-        return collect(mlir.parse(data, name=label, trusted=True), entry, name=label)
 
-    return mlir.guarded(work, len(data), label)
+def _read_and_collect(data: bytes, entry: str | None, name: str) -> Collection:
+    return collect(mlir.parse(data, name=name, trusted=True), entry, name=name)
 
 
 def find_entry(module: ir.Module, entry: str | None, name: str = "") -> Any:
@@ -126,6 +126,8 @@ class _Collector:
     def collect(self, function: Any) -> Collection:
         block = function.regions[0].blocks[0]
         returned = list(block.operations[len(block.operations) - 1].operands)
+        if len(function.regions[0].blocks) > 1:  # Any block may return, so no value is the one.
+            returned = [None] * len(signature.results(function))
         arguments = self._leaves("argument", signature.arguments(function), list(block.arguments))
         results = self._leaves("result", signature.results(function), returned)
         written = [leaf.annotation for leaf in arguments + results if leaf.annotation]

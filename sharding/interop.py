@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from prejit.sharding.spec import Mesh, Sharding, ShardingError
 
@@ -30,7 +31,8 @@ def to_jax(sharding: Sharding, devices: Sequence[Any] | None) -> jax.sharding.Sh
         order = mesh.device_ids or range(count)
     grid = np.array([devices[i] for i in order], dtype=object).reshape(mesh.shape)
     entries = (axes[0] if len(axes) == 1 else axes or None for axes in spec)
-    return NamedSharding(jax.sharding.Mesh(grid, mesh.names), PartitionSpec(*entries))
+    types = tuple(AxisType.Explicit if n in mesh.explicit else AxisType.Auto for n in mesh.names)
+    return NamedSharding(jax.sharding.Mesh(grid, mesh.names, types), PartitionSpec(*entries))
 
 
 def from_jax(sharding: Any, rank: int, devices: Sequence[Any] | None) -> Sharding:
@@ -70,7 +72,8 @@ def _from_named(sharding: NamedSharding, rank: int) -> Sharding:
     if any(entries[rank:]):
         raise ShardingError(f"{spec} splits more dimensions than the array's {rank}")
     entries = (entries + [()] * rank)[:rank]
-    mesh = Mesh(tuple((str(name), size) for name, size in sharding.mesh.shape_tuple))
+    sizes = tuple((str(name), size) for name, size in sharding.mesh.shape_tuple)
+    mesh = Mesh(sizes, explicit=tuple(map(str, sharding.mesh.explicit_axes)))
     axes = (entry if isinstance(entry, tuple) else (entry,) for entry in entries)
     return Sharding.from_spec(mesh, tuple(tuple(map(str, names)) for names in axes))
 
@@ -92,6 +95,6 @@ def _renumber(sharding: Sharding, own: list[Any], devices: list[Any]) -> Shardin
         raise ShardingError(f"the sharding uses {strangers[0]}, which is not among the devices")
     order = tuple(numbers[device] for device in own)
     if sharding.mesh is not None and sharding.spec is not None and len(own) == len(devices):
-        return Sharding.from_spec(Mesh(sharding.mesh.axes, order), sharding.spec)
+        return Sharding.from_spec(replace(sharding.mesh, device_ids=order), sharding.spec)
     held = dict(zip(order, sharding.holdings, strict=True))
     return Sharding(sharding.tiles, tuple(held.get(i, -1) for i in range(len(devices))))

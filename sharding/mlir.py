@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jaxlib.mlir import ir
+from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir._mlir_libs import _jax_mlir_ext, _mlirHlo
 from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 
-from prejit.sharding import diagnostics, rehearsal
+from prejit.sharding import crash_guard, diagnostics
 from prejit.sharding.diagnostics import ModuleError as ModuleError
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ Source = str | bytes | bytearray | memoryview | os.PathLike[str]
 BYTECODE = b"ML\xefR"
 """How MLIR bytecode, and so a portable artifact, begins."""
 
+_OLDEST_READER = "1.17.0"  # The StableHLO of the oldest jaxlib that prejit supports.
+_PORTABLE = re.compile(rb"ML\xefR.{1,9}?StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
 _EXPORTED_MODULE_FIELD = 30  # Where the table of contents lists `mlir_module_serialized`.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -65,8 +67,8 @@ def parse(
         source: The module. A `str` is text, never a path.
         context: The context that will own the module. Defaults to a new one.
         name: What errors call the module. Defaults to its path.
-        trusted: Whether prejit wrote these bytes itself. Others are first parsed in a forked
-            process, in case they crash MLIR, which doubles the time.
+        trusted: Whether prejit wrote these bytes itself. Others are parsed in a second process,
+            in case they crash MLIR.
 
     Raises:
         ModuleError: The module is malformed.
@@ -74,25 +76,29 @@ def parse(
     """
     data, name = read(source, name)
     data = exported_module(data) or data
-    owner = context or _new_context()
-
-    def attempt() -> ir.Module:
-        try:
-            return _parse(data, owner)
-        except diagnostics.RefusedError as refusal:
-            raise diagnostics.explain(refusal, data, name, lambda d: _parse(d, owner)) from None
-
-    return attempt() if trusted else guarded(attempt, len(data), name)
+    if not trusted:
+        data = guarded(name, _to_bytecode, data, name)
+    return _parse_or_explain(data, context or _new_context(), name)
 
 
-def guarded(work: Callable[[], T], size: int, name: str) -> T:
-    """Runs `work` on an untrusted module of `size` bytes, unless that would end the process."""
-    if not rehearsal.survives(work, size):
-        raise ModuleError("MLIR crashes or hangs on it: it is damaged, or nested too deeply", name)
+def guarded(name: str, function: Callable[..., T], *arguments: Any) -> T:
+    """Calls a function on the untrusted module `name` in a second process. See `crash_guard`."""
     try:
-        return work()
-    except (RuntimeError, UnicodeError) as error:  # Such as a name that is not UTF-8.
-        raise ModuleError(f"MLIR cannot read all of it: {error}", name) from error
+        return crash_guard.call(function, *arguments)
+    except crash_guard.CrashError:
+        raise ModuleError(
+            "MLIR crashes or hangs on it: it is damaged, nested too deeply, or from a newer "
+            "jaxlib. Save it again with the jaxlib that is installed here",
+            name,
+        ) from None
+    except RuntimeError as error:  # Such as a name that is not UTF-8.
+        raise ModuleError(f"MLIR cannot read all of it: {error}", name) from None
+
+
+def is_newer(data: bytes) -> bool:
+    """Whether a portable artifact is of a later StableHLO than this jaxlib's."""
+    match, own = _PORTABLE.match(data), stablehlo.get_current_version().split(".")
+    return match is not None and list(map(int, match.groups())) > list(map(int, own))
 
 
 def exported_module(data: bytes) -> bytes | None:
@@ -138,15 +144,18 @@ def read(source: Source, name: str | None = None) -> tuple[bytes, str]:
 def serialize(module: ir.Module) -> bytes:
     """Returns a portable artifact of `module`, with its locations and its Shardy attributes.
 
+    Every supported jaxlib can read it, unless the module needs something that only newer ones have.
     The same module gives the same bytes, and is left unchanged.
     """
     from jaxlib import _jax
 
-    version = stablehlo.get_current_version()
-    try:
-        return bytes(_jax.mlir.serialize_portable_artifact(module, version, True))
-    except RuntimeError as error:
-        raise ModuleError(f"The module cannot be written as portable StableHLO: {error}") from None
+    for version in _OLDEST_READER, stablehlo.get_current_version():
+        try:
+            with diagnostics.captured(module.context):
+                return bytes(_jax.mlir.serialize_portable_artifact(module, version, True))
+        except diagnostics.RefusedError as refusal:
+            reason = refusal.message
+    raise ModuleError(f"The module cannot be written as portable StableHLO: {reason}")
 
 
 def bytecode(module: ir.Module) -> bytes:
@@ -177,22 +186,29 @@ def refine(module: ir.Module, name: str = "") -> ir.Module:
     Raises:
         ModuleError: A shape stays dynamic, or one of the module's shape assertions fails.
     """
-    from jaxlib import _jax
-
     data = bytecode(module)
-    work = functools.partial(_jax.mlir.refine_polymorphic_shapes, data, enable_shardy=True)
-    manual = any(op.name == "sdy.manual_computation" for op in walk(module))
-    if manual and not rehearsal.survives(work, len(data)):
+    try:
+        if any(op.name == "sdy.manual_computation" for op in walk(module)):
+            return parse(crash_guard.call(_refine, data), trusted=True)
+        return parse(_refine(data), trusted=True)
+    except crash_guard.CrashError:
         raise ModuleError(
             "jaxlib crashes when it fixes the symbolic shapes inside this module's shard_map. "
             "Export the function with static shapes",
             name,
-        )
-    try:
-        return parse(work(), trusted=True)
+        ) from None
     except RuntimeError as error:
-        reason = re.sub(r"\b[A-Z_]{7,}: ", "", str(error)).partition("\n")[0]
+        reason = re.sub(r"\S*RuntimeError: |\b[A-Z_]{7,}: ", "", str(error)).partition("\n")[0]
         raise ModuleError(f"the module does not work with static shapes: {reason}", name) from None
+
+
+def run_passes(module: ir.Module, passes: str, name: str = "") -> None:
+    """Runs a pipeline of MLIR's passes on `module`, in place."""
+    manager = passmanager.PassManager.parse(f"builtin.module({passes})", module.context)
+    try:
+        manager.run(module.operation)
+    except ir.MLIRError as error:
+        raise ModuleError(str(error), name) from None
 
 
 def replace(operation: Any, values: Iterable[Any]) -> None:
@@ -219,6 +235,23 @@ def _upstream_dialects() -> ir.DialectRegistry:
     registry = ir.DialectRegistry()
     _jax_mlir_ext.register_dialects(registry)
     return registry
+
+
+def _refine(data: bytes) -> bytes:
+    from jaxlib import _jax
+
+    return bytes(_jax.mlir.refine_polymorphic_shapes(data, enable_shardy=True))
+
+
+def _to_bytecode(data: bytes, name: str) -> bytes:
+    return bytecode(parse(data, name=name, trusted=True))
+
+
+def _parse_or_explain(data: bytes, context: ir.Context, name: str) -> ir.Module:
+    try:
+        return _parse(data, context)
+    except diagnostics.RefusedError as refusal:
+        raise diagnostics.explain(refusal, data, name, lambda d: _parse(d, context)) from None
 
 
 def _parse(data: bytes, context: ir.Context) -> ir.Module:

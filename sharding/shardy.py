@@ -1,6 +1,7 @@
 """Reads Shardy's meshes and shardings: the `sdy` dialect's attributes."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from jaxlib.mlir import ir
@@ -8,6 +9,9 @@ from jaxlib.mlir.dialects import sdy
 
 from prejit.sharding.annotation import Annotation
 from prejit.sharding.spec import Mesh, Sharding, ShardingError
+
+EXPLICIT_AXES = "prejit.explicit_axes"
+"""The attribute of a module that lists JAX's Explicit mesh axes, which Shardy does not record."""
 
 _Part = tuple[str, int, int]
 """Some or all of an axis: its name, and the products of the sizes before and through the part."""
@@ -24,6 +28,8 @@ class Reader:
             for op in module.body.operations
             if op.operation.name == "sdy.mesh"
         }
+        listed: Any = module.operation.attributes.get(EXPLICIT_AXES)
+        self._explicit = {str(name.value) for name in listed} if listed is not None else set()
         # Before portable artifacts could hold Shardy, its attributes travelled as strings.
         if (table := self._from_string(module.operation.attributes, "xla.sdy.meshes")) is not None:
             if not isinstance(table, ir.DictAttr):
@@ -37,7 +43,7 @@ class Reader:
 
     def meshes(self) -> list[Mesh]:
         """The module's named meshes that have axes."""
-        return [mesh for mesh in map(_mesh, self._meshes.values()) if isinstance(mesh, Mesh)]
+        return [mesh for mesh in map(self._mesh, self._meshes.values()) if isinstance(mesh, Mesh)]
 
     def find(self, attributes: Any) -> Annotation | None:
         """The sharding among the attributes of an argument or a result, if there is one."""
@@ -66,7 +72,7 @@ class Reader:
             if written.value not in self._meshes:
                 raise ShardingError(f"the module has no mesh @{written.value}")
             written = self._meshes[written.value]
-        mesh = _mesh(written)
+        mesh = self._mesh(written)
         dimensions = [sdy.DimensionShardingAttr(each) for each in attribute.dimension_shardings]
         is_open = not all(dimension.is_closed for dimension in dimensions)
         if not isinstance(mesh, Mesh):
@@ -91,14 +97,23 @@ class Reader:
         except (ir.MLIRError, ValueError):
             raise ShardingError(f"{key} = {table[key]} is not a Shardy attribute") from None
 
+    def _mesh(self, attribute: ir.Attribute) -> Mesh | int | None:
+        """A mesh, the device of a maximal mesh, or None for an empty one."""
+        if not sdy.MeshAttr.isinstance(attribute):
+            raise ShardingError(f"{attribute} is not a #sdy.mesh")
+        mesh = sdy.MeshAttr(attribute)
+        axes = tuple((axis.name, axis.size) for axis in map(sdy.MeshAxisAttr, mesh.axes))
+        if not axes:
+            return next(iter(mesh.device_ids), None)
+        explicit = tuple(name for name, _ in axes if name in self._explicit)
+        return Mesh(axes, tuple(mesh.device_ids), explicit)
 
-def _mesh(attribute: ir.Attribute) -> Mesh | int | None:
-    """A mesh, the device of a maximal mesh, or None for an empty one."""
-    if not sdy.MeshAttr.isinstance(attribute):
-        raise ShardingError(f"{attribute} is not a #sdy.mesh")
-    mesh = sdy.MeshAttr(attribute)
-    axes = tuple((axis.name, axis.size) for axis in map(sdy.MeshAxisAttr, mesh.axes))
-    return Mesh(axes, tuple(mesh.device_ids)) if axes else next(iter(mesh.device_ids), None)
+
+def mark_explicit(module: ir.Module, axes: Iterable[str]) -> None:
+    """Records which of the axes of the module's meshes are Explicit."""
+    with module.context:
+        if names := [ir.StringAttr.get(str(name)) for name in axes]:
+            module.operation.attributes[EXPLICIT_AXES] = ir.ArrayAttr.get(names)
 
 
 def _part(mesh: Mesh, axis: Any) -> _Part:

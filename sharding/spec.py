@@ -35,12 +35,16 @@ class Mesh:
     Attributes:
         axes: Each axis's name and size, major first.
         device_ids: The device at each position, row-major. Empty means 0, 1, 2, ...
+        explicit: The axes that JAX calls Explicit, whose sharding is part of an array's type.
     """
 
     axes: tuple[tuple[str, int], ...]
     device_ids: tuple[int, ...] = ()
+    explicit: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.explicit and not set(self.explicit) <= set(self.names):
+            raise ShardingError(f"the mesh {self} lacks one of the explicit axes {self.explicit}")
         if _check_mesh(self.axes, self.device_ids):
             object.__setattr__(self, "device_ids", ())
 

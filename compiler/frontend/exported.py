@@ -10,15 +10,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-from jaxlib.mlir import ir
 
-from prejit.compiler.frontend import convention, signatures
+from prejit.compiler.frontend import convention, export_module, signatures
 from prejit.compiler.frontend.program import Lowering, Program, ProgramError
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
 from prejit.errors import suggest
-from prejit.sharding import mlir
-from prejit.sharding.collection import Collection, Value, collect
+from prejit.sharding import mlir, shardy
+from prejit.sharding.collection import Value, collect
 
 _VARIABLE = re.compile(r"\b[^\W\d]\w*\b(?!\()")
 
@@ -43,14 +42,16 @@ class ExportedProgram(Program):
         _check_variables(exported, given, self._label)
         self._inputs = [_concrete(aval, given, self._label) for aval in exported.in_avals]
         self._outputs = [_concrete(aval, given, self._label) for aval in exported.out_avals]
+        self._prepared: dict[int, tuple[bytes, dict[int, Value]]] = {}
 
     def lower(self, target: Target) -> Lowering:
         """Selects the target's platform in the module, and gives it static shapes."""
         exported, platform = self._exported, self._platform_index(target)
-        data = bytes(exported.mlir_module_serialized)
-        module, arguments = mlir.guarded(
-            lambda: self._prepare(data, platform), len(data), self._label
-        )
+        if platform not in self._prepared:
+            self._prepared[platform] = self._prepare(platform)
+        data, arguments = self._prepared[platform]
+        module = mlir.parse(data, trusted=True)
+        shardy.mark_explicit(module, _explicit_axes(exported))
         convention.check_devices(collect(module, name=self._label), target, self._label)
         args, kwargs = exported.in_tree.unflatten(self._inputs)
         described = signatures.describe(
@@ -74,29 +75,22 @@ class ExportedProgram(Program):
             f"{target}. Export it with platforms={[*platforms, target.platform]}."
         )
 
-    def _prepare(self, data: bytes, platform: int) -> tuple[ir.Module, dict[int, Value]]:
-        module, written = convention.open_entry(data, None, self._label)
-        arguments = self._own_arguments(written)
-        several = len(self._exported.platforms) > 1
-        constants = {written.arguments[0].path: platform} if several else {}
-        shapes = {  # A random key's type has more dimensions in the module than in JAX.
-            value.path: (shape := self._inputs[index].shape) + value.shape[len(shape) :]
-            for index, value in arguments.items()
-            if -1 in value.shape
-        }
-        return convention.conform(module, written, constants, shapes, self._label), arguments
+    def _prepare(self, platform: int) -> tuple[bytes, dict[int, Value]]:
+        exported = self._exported
+        expected = export_module.Expected(
+            platform=platform if len(exported.platforms) > 1 else None,
+            tokens=len(exported.ordered_effects),
+            kept=tuple(exported.module_kept_var_idx),
+            shapes=tuple(each.shape for each in self._inputs),
+            results=len(self._outputs),
+        )
+        data = bytes(exported.mlir_module_serialized)
+        return mlir.guarded(self._label, export_module.prepare, data, expected, self._label)
 
-    def _own_arguments(self, written: Collection) -> dict[int, Value]:
-        """The module's argument for each leaf that it kept. They follow JAX's hidden ones."""
-        exported, kept = self._exported, self._exported.module_kept_var_idx
-        hidden = (len(exported.platforms) > 1) + len(exported.ordered_effects)
-        counts = (hidden + len(kept), len(exported.ordered_effects) + len(self._outputs))
-        fits = all(0 <= index < len(self._inputs) for index in kept)
-        if not fits or counts != (len(written.arguments), len(written.results)):
-            raise ProgramError(
-                f"{self._label}: its module does not agree with its signature. Export it again."
-            )
-        return dict(zip(kept, written.arguments[hidden:], strict=True))
+
+def _explicit_axes(exported: Any) -> list[str]:
+    meshes = (aval.sharding.mesh for aval in (*exported.in_avals, *exported.out_avals))
+    return sorted({axis for mesh in meshes for axis in mesh.explicit_axes})
 
 
 def _deserialize(source: Any, label: str | None) -> tuple[Any, str | None]:

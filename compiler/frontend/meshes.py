@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.experimental.layout import Format
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, NamedSharding
 
+from prejit.compiler.frontend import formats
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
 from prejit.errors import suggest
@@ -98,7 +100,7 @@ def jax_platform(target: Target) -> str:
 
 def is_sharding(value: Any) -> bool:
     """Whether `value` is a leaf of `in_shardings` or `out_shardings`."""
-    return value is None or isinstance(value, jax.P | jax.sharding.Sharding)
+    return value is None or isinstance(value, jax.P | jax.sharding.Sharding | Format)
 
 
 def spread(specs: Any, tree: Any, mismatch: str) -> list[Any]:
@@ -128,7 +130,7 @@ def on_mesh(sharding: Any, mesh: AbstractMesh, subject: str, value: Any = None) 
         subject: What errors call the array.
         value: The array's shape and dtype, to check against, if they are known.
     """
-    sharding = getattr(sharding, "sharding", sharding)  # The code has default layouts.
+    sharding = formats.sharding_of(sharding)
     spec, memory = sharding, memory_kind(sharding)
     if isinstance(sharding, NamedSharding):
         spec, own = sharding.spec, sharding.mesh

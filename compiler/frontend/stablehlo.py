@@ -39,9 +39,8 @@ class ModuleProgram(Program):
             )
         if isinstance(source, str) and "\n" not in source and os.path.isfile(source):
             raise ProgramError(f"A string is a module's text. For a file, pass Path({source!r}).")
-        given = checked_sizes(sizes)
         function, self._module, self._collection = mlir.guarded(
-            lambda: self._prepare(data, entry, given), len(data), self._label
+            self._label, _prepare, data, entry, checked_sizes(sizes), self._label
         )
         self.name = name or function
 
@@ -51,17 +50,6 @@ class ModuleProgram(Program):
         module = mlir.parse(self._module, trusted=True)
         declarations.to_externs(module)
         return Lowering.whole(_signature(self.name, self._collection), module, target)
-
-    def _prepare(
-        self, data: bytes, entry: str | None, sizes: Mapping[str, int]
-    ) -> tuple[str, bytes, Collection]:
-        module, written = convention.open_entry(data, entry, self._label)
-        slots = signature.arguments(find_entry(module, "main"))
-        constants = [slot.path for slot in slots if "jax.global_constant" in slot.attributes]
-        shapes = _fix_shapes(written, constants, sizes, self._label)
-        values = {path: sizes[path] for path in constants}
-        module = convention.conform(module, written, values, shapes, self._label)
-        return written.entry, mlir.bytecode(module), collect(module, name=self._label)
 
 
 def read_program(
@@ -77,6 +65,19 @@ def read_program(
     if entry not in (None, "main", program.name):
         raise ProgramError(f"{label}: there is no function {entry!r}, only {program.name!r}.")
     return program
+
+
+def _prepare(
+    data: bytes, entry: str | None, sizes: Mapping[str, int], label: str
+) -> tuple[str, bytes, Collection]:
+    """The entry's name, the module in a kernel's form, and its signature. It runs guarded."""
+    module, written = convention.open_entry(data, entry, label)
+    slots = signature.arguments(find_entry(module, "main"))
+    constants = [slot.path for slot in slots if "jax.global_constant" in slot.attributes]
+    shapes = _fix_shapes(written, constants, sizes, label)
+    values = {path: sizes[path] for path in constants}
+    module = convention.conform(module, written, values, shapes, label)
+    return written.entry, mlir.bytecode(module), collect(module, name=label)
 
 
 def _fix_shapes(

@@ -1,0 +1,148 @@
+"""Rewrites what other producers mix into StableHLO, so that the module can be stored portably."""
+
+import graphlib
+import re
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+
+from prejit.compiler.frontend.program import ProgramError
+from prejit.sharding import mlir, signature
+
+_PORTABLE = ("stablehlo.", "chlo.", "sdy.", "func.", "builtin.module")
+# MHLO's hints to a scheduler or a partitioner. Each returns its first operand.
+_IDENTITIES = ("mhlo.copy", "mhlo.add_dependency", "mhlo.domain")
+_BLOB = re.compile(r'^\s*("(?:[^"\\]|\\.)*"|[^\s:]+): "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
+
+
+def to_stablehlo(module: ir.Module, label: str) -> ir.Module:
+    """Returns the module with no MHLO, and with its weights inline. It may change its argument."""
+    _inline_resources(module, label)
+    operations = mlir.walk(module)
+    for op in reversed(operations):
+        if op.name in _IDENTITIES:
+            mlir.replace(op, [op.operands[0]])
+        elif op.name == "mhlo.fusion":
+            _unfuse(op)
+    if any(op.name.startswith("mhlo.") for op in mlir.walk(module)):
+        return mlir.from_mhlo(module, label)
+    return module
+
+
+def lower_the_rest(module: ir.Module, label: str) -> None:
+    """Folds away the operations of other dialects, as XLA does, or refuses the first that stays."""
+    for passes in ("", "canonicalize", "func.func(shape-legalize-to-stablehlo),canonicalize"):
+        if passes:
+            try:
+                mlir.run_passes(module, passes, label)
+            except mlir.ModuleError:
+                break
+        _convert_constants(module)
+        if not _foreign(module):
+            return
+    for op in _foreign(module)[:1]:
+        remedy = "Convert the module to StableHLO"
+        if op.name.startswith(("cf.", "scf.")):
+            remedy = "Write loops and branches with stablehlo.while, stablehlo.if or stablehlo.case"
+        raise ProgramError(
+            f"{label}{line(op.location)}: {op.name} is not StableHLO, and XLA cannot compile it. "
+            f"{remedy}."
+        )
+
+
+def merge_blocks(module: ir.Module, label: str) -> None:
+    """Leaves each function one block, or refuses the branch that prevents it."""
+    if any(len(function.regions[0].blocks) > 1 for function in signature.functions(module)):
+        mlir.run_passes(module, "canonicalize", label)
+        lower_the_rest(module, label)
+
+
+def refuse_recursion(module: ir.Module, label: str) -> None:
+    """XLA would follow a function that calls itself until its stack overflowed."""
+    callees: dict[str, set[str]] = {}
+    for op in mlir.walk(module):
+        if op.name == "func.func":
+            own = callees[signature.name_of(op)] = set()
+        elif op.name in ("func.call", "stablehlo.composite"):
+            key = "callee" if op.name == "func.call" else "decomposition"
+            own.add(ir.FlatSymbolRefAttr(op.attributes[key]).value)
+    try:
+        graphlib.TopologicalSorter(callees).prepare()
+    except graphlib.CycleError as error:
+        raise ProgramError(
+            f"{label}: @{error.args[1][0]} calls itself, and XLA compiles no recursion. Write it "
+            "with stablehlo.while."
+        ) from None
+
+
+def line(location: ir.Location) -> str:
+    """What follows a module's label to say where an operation is, if that is known."""
+    if not (match := re.search(r'"([^"]*)":(\d+):', str(location))):
+        return ""
+    return f":{match[2]}" if match[1] == "-" else f" (from {match[1]}:{match[2]})"
+
+
+def _foreign(module: ir.Module) -> list[ir.Operation]:
+    """Branches come first, since they are why the others remain."""
+    found = [op for op in mlir.walk(module) if not op.name.startswith(_PORTABLE)]
+    return sorted(found, key=lambda op: not op.name.startswith(("cf.", "scf.")))
+
+
+def _convert_constants(module: ir.Module) -> None:
+    for op in mlir.walk(module):
+        if op.name == "arith.constant" and signature.array_type(op.result.type):
+            with module.context, op.location, ir.InsertionPoint(op):
+                value = {"value": op.attributes["value"]}
+                made = ir.Operation.create("stablehlo.constant", [op.result.type], attributes=value)
+            mlir.replace(op, made.results)
+
+
+def _unfuse(fusion: Any) -> None:
+    block = fusion.regions[0].blocks[0]
+    for argument, operand in zip(block.arguments, fusion.operands, strict=True):
+        argument.replace_all_uses_with(operand)
+    *body, returned = block.operations
+    for op in body:
+        op.move_before(fusion)
+    mlir.replace(fusion, list(returned.operands))
+
+
+def _inline_resources(module: ir.Module, label: str) -> None:
+    """Turns each `dense_resource` into a dense value. MLIR's bindings give its bytes only as text."""
+    blobs: dict[str, str] | None = None
+    for op in mlir.walk(module):
+        if not op.name.endswith(".constant"):
+            continue
+        shown = op.get_asm(large_elements_limit=0, use_local_scope=True, print_generic_op_form=True)
+        if "sparse<" in str(shown):
+            raise ProgramError(
+                f"{label}{line(op.location)}: XLA takes no sparse constant. Write it as dense<...>."
+            )
+        try:
+            value = op.attributes["value"]
+        except (TypeError, ValueError):  # Old bindings raise on reading a complex value.
+            continue
+        if not isinstance(value, ir.DenseResourceElementsAttr):
+            continue
+        if blobs is None:
+            blobs = dict(_BLOB.findall(str(module).rpartition("\n{-#")[2]))
+        name = str(value).removeprefix("dense_resource<").rpartition("> : ")[0]
+        op.attributes["value"] = _dense(op, name, blobs.get(name), label)
+
+
+def _dense(op: Any, name: str, hexadecimal: str | None, label: str) -> ir.Attribute:
+    kind, where = op.result.type, f"{label}{line(op.location)}: dense_resource<{name}>"
+    if hexadecimal is None:
+        raise ProgramError(f"{where} has no data. Save the module without eliding its constants.")
+    try:
+        with op.context, op.location:
+            if str(kind.element_type) == "i1":  # A byte for each, where dense text may have a bit.
+                flags = np.frombuffer(bytes.fromhex(hexadecimal), np.uint8).reshape(kind.shape)
+                return ir.DenseElementsAttr.get(flags != 0, type=kind)
+            return ir.Attribute.parse(f'dense<"0x{hexadecimal}"> : {kind}')
+    except (ir.MLIRError, ValueError):
+        raise ProgramError(
+            f"{where} has {len(hexadecimal) // 2} bytes, which do not make a {kind}. Save the "
+            "module again."
+        ) from None
