@@ -109,7 +109,7 @@ def _unfuse(fusion: Any) -> None:
 
 
 def _inline_resources(module: ir.Module, label: str) -> None:
-    """Turns each `dense_resource` into a dense value. MLIR's bindings give its bytes only as text."""
+    """Makes each `dense_resource` a dense value. MLIR's bindings give its bytes only as text."""
     blobs: dict[str, str] | None = None
     for op in mlir.walk(module):
         if not op.name.endswith(".constant"):
