@@ -90,16 +90,18 @@ def _variant(name: str, parts: Sequence[Part], blobs: Blobs) -> Variant:
 def _requirements(target: str, parts: Sequence[Part]) -> Requirements:
     """What all of a variant's kernels for one target need."""
     stated = [(n, part) for part in parts for n in part.requirements if n.target == target]
-    toolchains = {n._replace(features=(), handlers=()): part.origin for n, part in stated}
+    toolchains = {n._replace(features=(), handlers=(), libraries=()): p.origin for n, p in stated}
     if len(toolchains) != 1:
         raise LinkError(
             f"The code for {target} in {' and '.join(toolchains.values())} was built with "
             "different toolchains. Run `prejit rebuild` on each first."
         )
     kernels = (k for part in parts for k in part.plan.kernels if k.target == target)
+    libraries = [needs.libraries for needs, _ in stated]
     return next(iter(toolchains))._replace(
         features=tuple(sorted({feature for needs, _ in stated for feature in needs.features})),
         handlers=tuple(sorted({handler for kernel in kernels for handler in kernel.handlers})),
+        libraries=tuple(sorted(set().union(*libraries))) if all(libraries) else (),
     )
 
 

@@ -88,6 +88,8 @@ class Requirements(NamedTuple):
         hosts: The number of processes that share them.
         versions: The version of each distribution whose native code loads the executable.
         handlers: The handlers of all of the target's kernels. Linking fills this in.
+        libraries: The vendor's libraries that the code calls, each as `name` or `name==version`.
+            A CUDA target has none only if it was built before this was recorded.
     """
 
     target: str
@@ -99,6 +101,7 @@ class Requirements(NamedTuple):
     hosts: int
     versions: tuple[tuple[str, str], ...]
     handlers: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
 
 
 class Port(NamedTuple):
