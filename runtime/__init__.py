@@ -7,7 +7,7 @@ jaxlib and numpy are imported when a name here is first used, so that reading th
 (`prejit.runtime.bundle`) needs neither.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from prejit.errors import Error
 from prejit.exports import lazy_exports
@@ -47,7 +47,7 @@ __all__ = [
     "to_numpy",
 ]
 
-_find, __dir__ = lazy_exports(
+__getattr__, __dir__ = lazy_exports(
     __name__,
     {
         **{name: "errors" for name in __all__ if name.endswith("Error")},
@@ -57,11 +57,3 @@ _find, __dir__ = lazy_exports(
         "Entry": "entry",
     },
 )
-
-
-def __getattr__(name: str) -> Any:
-    if name == "load":
-        from prejit.runtime.preload import overlap_imports
-
-        overlap_imports()
-    return _find(name)

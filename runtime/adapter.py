@@ -4,13 +4,15 @@ Written against jaxlib 0.10.2 and 0.12.1. Nothing here imports jax unless its do
 and that takes care: most of jaxlib's ways to get at one shard of an array import jax from C++.
 """
 
+import _imp
 import collections
 import functools
 import importlib
 import operator
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jaxlib
@@ -27,6 +29,7 @@ PRIVATE = {
     "jaxlib._jax": """
         ArrayCopySemantics ArrayImpl._pjrt_layout ArrayImpl._rewrap_with_aval_and_sharding
         ArrayImpl._sharding Client.deserialize_executable Client.get_default_layout CompileOptions
+        Client.live_arrays
         DeviceAssignment DeviceList GSPMDSharding HostBufferSemantics JaxRuntimeError
         LoadedExecutable.execute_sharded SingleDeviceSharding array_result_handler
         batched_copy_array_to_devices_with_sharding batched_device_put
@@ -36,11 +39,17 @@ PRIVATE = {
         jax_jit.set_post_hook_state load_pjrt_plugin make_gloo_tcp_collectives pjit
         pytree.PyTreeRegistry register_custom_call_target reorder_shards
     """,
+    "jaxlib.utils": "absl_set_min_log_level",
 }
+_is_first = "jaxlib._jax" not in sys.modules
 check_release("jaxlib", VERSION, PRIVATE, IncompatibleError)
 
 _jax: Any = importlib.import_module("jaxlib._jax")
+if _is_first and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+    # XLA reads that variable as it loads. jax sets it to this, but would now come too late.
+    importlib.import_module("jaxlib.utils").absl_set_min_log_level(1)
 _hlo: Any = importlib.import_module("jaxlib._hlo")
+_BRIDGE = "jax._src.xla_bridge"
 _REUSE = _jax.ArrayCopySemantics.REUSE_INPUT
 _ZERO_COPY = _jax.HostBufferSemantics.ZERO_COPY
 ArrayType: Any = _jax.ArrayImpl
@@ -56,8 +65,38 @@ Host = np.ndarray[Any, Any]
 
 
 def loaded_jax() -> Any:
-    """The `jax` module if the process has imported it, else None."""
-    return sys.modules.get("jax") if "jax._src.api" in sys.modules else None
+    """The `jax` module if the process has imported it, else None.
+
+    If another thread is importing it, this waits for that. So call it with no lock held.
+    """
+    return sys.modules.get("jax") and __import__("jax")
+
+
+def jax_is_starting() -> bool:
+    """Whether a thread is in the middle of importing jax, or of starting its backends."""
+    if not sys.modules.get("jax"):
+        return False
+    importing = getattr(sys.modules["jax"].__spec__, "_initializing", False)
+    return bool(importing or _private("xla_bridge")._backend_lock.locked())
+
+
+def stand_in_for_jax(array_members: Mapping[str, Any]) -> None:
+    """Gives jaxlib what it expects of jax, unless jax is there. Importing jax replaces all of it.
+
+    That is the methods of the array class, and the flags that the dispatcher reads.
+    """
+    _imp.acquire_lock()  # Or another thread's `import jax` could be overwritten.
+    try:
+        if sys.modules.get("jax") or "__array__" in vars(ArrayType):
+            return
+        for name, member in {**array_members, "aval": property(_aval_or_teach_jax)}.items():
+            setattr(ArrayType, name, member)
+        config, jit = _jax.config.Config, _jax.jax_jit
+        jit.set_enable_x64_state(config("enable_x64", True))
+        jit.set_disable_jit_state(config("disable_jit", False))
+        jit.set_post_hook_state(config("post_hook", None))
+    finally:
+        _imp.release_lock()
 
 
 def _private(name: str) -> Any:
@@ -80,13 +119,17 @@ def cpu_client(devices: int, cluster: Any = None) -> Client:
     )
 
 
-def jax_client(platform: str) -> Client | None:
-    """The client that jax already uses, or must make itself because it spans hosts."""
+def jax_clients() -> dict[str, Client]:
+    """The clients that jax has started, by platform. If it is starting them, this waits."""
     if not loaded_jax():
-        return None
-    if jax_cluster() is not None:
-        return _private("xla_bridge").get_backend(platform)
-    return _private("xla_bridge")._backends.get(platform)
+        return {}
+    with _private("xla_bridge")._backend_lock:
+        return dict(_private("xla_bridge")._backends)
+
+
+def start_jax(platform: str) -> Client:
+    """Has jax start its backends, and returns that of a platform."""
+    return _private("xla_bridge").get_backend(platform)
 
 
 def jax_cluster() -> tuple[Any, int, int] | None:
@@ -98,21 +141,55 @@ def jax_cluster() -> tuple[Any, int, int] | None:
 
 
 def jax_cpu_devices() -> int:
-    """How many CPU devices jax has been asked for, or 0."""
-    flag = os.environ.get("XLA_FLAGS", "").partition("--xla_force_host_platform_device_count=")[2]
-    digits = "".join(flag.split()[:1])
-    return int(max(loaded_jax().config.jax_num_cpu_devices, int(digits) if digits.isdigit() else 0))
+    """How many CPU devices jax has been asked for, by a flag or in the environment. Else 0."""
+    jax = loaded_jax()
+    asked = jax.config.jax_num_cpu_devices if jax else os.environ.get("JAX_NUM_CPU_DEVICES", "")
+    return int(asked) if str(asked).isdecimal() else _forced_cpu_devices()
 
 
-def lend_to_jax(platform: str, client: Callable[[], Client]) -> None:
-    """Has jax use `client()` when it starts its backends, if it has not started them yet."""
-    bridge = _private("xla_bridge")
-    if bridge.backends_are_initialized():
-        return
-    if platform != "cpu":
-        bridge._discover_and_register_pjrt_plugins()  # Or it would undo what follows.
-    priority = 0 if platform == "cpu" else 500
-    bridge.register_backend_factory(platform, client, priority=priority, fail_quietly=False)
+def _forced_cpu_devices() -> int:
+    """The count in `XLA_FLAGS` now. XLA itself reads them once, when the first client is made."""
+    pattern = r"""--xla_force_host_platform_device_count=["']?(\d+)"""
+    flags = os.environ.get("XLA_FLAGS")
+    return int([0, *re.findall(pattern, flags)][-1]) if flags else 0
+
+
+_CPU_DEFAULTS = {"asynchronous": True, "distributed_client": None, "collectives": None}
+
+
+def intercept_clients(provide: Callable[[str, int | None, Callable[[], Client]], Client]) -> None:
+    """Has `provide` answer whenever jax asks jaxlib for a client, even if jax is imported later.
+
+    It is given the platform; the number of CPU devices, which is 0 if jax names none, or None if
+    jax wants what the runtime's clients lack; and a function that makes the client.
+    """
+    make_cpu, make_plugin = _jax.get_tfrt_cpu_client, _jax.get_c_api_client
+
+    def is_jax() -> bool:
+        return sys._getframe(2).f_globals["__name__"] in ("jaxlib.xla_client", _BRIDGE)
+
+    def cpu(*args: Any, **options: Any) -> Client:
+        if args or not is_jax():
+            return make_cpu(*args, **options)
+        if options.get("num_devices") is None:
+            options["num_devices"] = _forced_cpu_devices() or None
+        usual = all(options.get(name, value) is value for name, value in _CPU_DEFAULTS.items())
+        count = (options["num_devices"] or 0) if usual else None
+        return provide("cpu", count, functools.partial(make_cpu, **options))
+
+    def plugin(name: str, *args: Any, **kwargs: Any) -> Client:
+        make = functools.partial(make_plugin, name, *args, **kwargs)
+        spans_hosts = len(args) > 1 and args[1] is not None
+        return provide(name, None if spans_hosts else 0, make) if is_jax() else make()
+
+    _jax.get_tfrt_cpu_client, _jax.get_c_api_client = cpu, plugin
+
+
+def keep_forever(thing: object) -> None:
+    """Keeps an object's destructor from running, even at exit."""
+    import ctypes
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
 def coordination_service(address: str, hosts: int, silence: int) -> Any:
@@ -209,8 +286,6 @@ def dispatcher(
     name: str, first_call: Callable[..., tuple[Any, Shortcut | None]]
 ) -> Callable[..., Any]:
     """The dispatcher behind `jax.jit`: it calls `first_call` once for each kind of arguments."""
-    if not loaded_jax():
-        _configure_dispatch()
     dispatch: Callable[..., Any] = _jax.pjit(
         name,
         lambda *args, **kwargs: first_call(*args, **kwargs)[0],
@@ -235,15 +310,6 @@ def x64_switch() -> Callable[[Any], Any] | None:
     With it off, the dispatcher would narrow a 64-bit numpy array, or take it for a narrow one.
     """
     return _private("config").enable_x64.swap_local if loaded_jax() else None
-
-
-@functools.cache
-def _configure_dispatch() -> None:
-    """Sets what the dispatcher reads from jax's configuration. Importing jax overrides it."""
-    config, jit = _jax.config.Config, _jax.jax_jit
-    jit.set_enable_x64_state(config("enable_x64", True))
-    jit.set_disable_jit_state(config("disable_jit", False))
-    jit.set_post_hook_state(config("post_hook", None))
 
 
 # Pytrees.
@@ -304,17 +370,30 @@ def aval(shape: Shape, dtype: np.dtype[Any], weak_type: bool = False) -> Any:
 
 def with_jax_types(array: Array) -> Array:
     """The same buffers with jax's own aval and sharding, for an array from before it was loaded."""
-    if type(array.aval) is not _Aval:
+    if type(_own_aval.__get__(array)) is not _Aval:
         return array
     native = native_sharding(sharding_of(array), devices_of(array), array._sharding._memory_kind)
-    return array._rewrap_with_aval_and_sharding(aval(**vars(array.aval)), native)
+    return array._rewrap_with_aval_and_sharding(aval(**vars(_own_aval.__get__(array))), native)
 
 
-def teach_jax_early_arrays() -> None:
-    """Lets jax compute with those arrays as they are: an array's aval cannot be replaced."""
+_own_aval = vars(ArrayType)["aval"]
+
+
+def _aval_or_teach_jax(array: Array) -> Any:
+    """`array.aval`, until it is first read with jax imported. jaxlib's own then comes back.
+
+    An array's aval cannot be replaced, so from then on jax converts those that are not its own.
+    """
+    found = _own_aval.__get__(array)
+    if not sys.modules.get("jax"):
+        return found
+    loaded_jax()
     types = _private("core").pytype_aval_mappings
     typeof = types[ArrayType]
-    types[ArrayType] = lambda array: typeof(with_jax_types(array))
+    if vars(ArrayType)["aval"] is not _own_aval:
+        types[ArrayType] = lambda array: typeof(with_jax_types(array))
+        ArrayType.aval = _own_aval
+    return aval(**vars(found)) if type(found) is _Aval else found
 
 
 def native_sharding(sharding: Sharding, devices: Sequence[Device], memory: str) -> NativeSharding:
@@ -345,8 +424,8 @@ def _named_sharding(sharding: Sharding, devices: Sequence[Device]) -> NativeShar
     return named if tuple(named._internal_device_list) == tuple(devices) else None
 
 
-kind_of = operator.attrgetter("__class__", "aval", "_sharding")
-"""Equal for two arrays that have the same type and lie in the same place."""
+kind_of = operator.attrgetter("__class__", "aval", "_sharding", "_pjrt_layout")
+"""Equal for two arrays that have the same type, and lie in the same place and the same order."""
 
 
 def devices_of(array: Array) -> tuple[Device, ...]:
@@ -371,7 +450,7 @@ def lies_as(array: Array, native: NativeSharding, sharding: Sharding) -> bool:
     """Whether code that expects `native`, which is `sharding`, can take the array as it is."""
     own = array._sharding
     if own is native:
-        return True
+        return has_default_layout(array)
     devices = native._internal_device_list
     default = devices.default_memory_kind
     return bool(
@@ -384,11 +463,17 @@ def lies_as(array: Array, native: NativeSharding, sharding: Sharding) -> bool:
 
 def has_default_layout(array: Array) -> bool:
     """Whether the shards are laid out in memory as a compiled kernel's parameters are."""
-    device, (shape, dtype) = devices_of(array)[0], (array.aval.shape, array.aval.dtype)
-    expected = device.client.get_default_layout(
-        dtype, sharding_of(array).shard_shape(shape), device
-    )
-    return bool(array._pjrt_layout == expected)
+    abstract, device = array.aval, array._sharding._internal_device_list[0]
+    shape = abstract.shape  # On a CPU only the rank counts, and a shard's shape takes a while.
+    if device.platform != "cpu":
+        shape = sharding_of(array).shard_shape(shape)
+    return bool(array._pjrt_layout == default_layout(device, abstract.dtype, shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def default_layout(device: Device, dtype: np.dtype[Any], shape: Shape) -> Any:
+    """The layout that a device gives a shard unless it is told otherwise."""
+    return device.client.get_default_layout(dtype, shape, device)
 
 
 def is_transferable(array: Array) -> bool:
@@ -436,15 +521,22 @@ def read_shard(array: Array, device: Device) -> Host:
         )._to_np_array_did_copy()[0]
         return host
     if device.platform == "cpu" and not loaded_jax():
-        from prejit.runtime import dlpack
-
         try:
-            return dlpack.read_capsule(export_dlpack(shard.block_until_ready()), shape, dtype)
+            return view_shard(array, device)
         except XlaError:
             array.block_until_ready()  # Raises if it was the computation that failed.
     importlib.import_module("jax")
     (own,) = (each for each in array._arrays if devices_of(each) == (device,))
     return np.asarray(own)
+
+
+def view_shard(array: Array, device: Device) -> Host:
+    """One shard on a CPU, where it lies. It needs none of XLA's threads, and whole bytes."""
+    from prejit.runtime import dlpack
+
+    shard = _shard_first(array, device) if len(devices_of(array)) > 1 else array
+    shape = sharding_of(array).shard_shape(array.aval.shape)
+    return dlpack.read_capsule(export_dlpack(shard.block_until_ready()), shape, array.aval.dtype)
 
 
 def _shard_first(array: Array, device: Device) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, cluster
+from prejit.runtime import adapter, cluster, forks
 from prejit.runtime.adapter import Array, Device, Host
 from prejit.runtime.dtypes import type_text
 from prejit.runtime.errors import ArgumentError
@@ -40,7 +40,7 @@ def to_numpy(array: Array) -> Host:
         return np.asarray(array)
     _check_alive(array)
     try:
-        whole = adapter.join_shards(array)
+        whole = None if forks.predates(array) else adapter.join_shards(array)
     except adapter.XlaError as error:
         raise cluster.explain(error) from None
     if whole is not None:
@@ -92,6 +92,8 @@ def _local_slices(array: Array) -> list[tuple[Device, tuple[slice, ...]]]:
 
 def _read(array: Array, device: Device) -> Host:
     _check_alive(array)
+    if forks.predates(array):
+        return forks.read_shard(array, device)
     try:
         return adapter.read_shard(array, device)
     except adapter.XlaError as error:
@@ -100,6 +102,7 @@ def _read(array: Array, device: Device) -> Host:
 
 def _check_alive(array: Array) -> None:
     if array.is_deleted():
+        forks.check_finished(array)
         raise ArgumentError(
             f"This {_type_text(array)} was donated to a call, or deleted. Use that call's result."
         )
@@ -170,9 +173,9 @@ class _Readable:
         return to_numpy(self).tolist()
 
 
-def equip_bare_arrays() -> None:
-    """Makes results readable in a process that has not imported jax."""
-    if not adapter.loaded_jax():
-        for name, member in vars(_Readable).items():
-            if callable(member) or isinstance(member, property):
-                setattr(adapter.ArrayType, name, member)
+BARE_MEMBERS = {
+    name: member
+    for name, member in vars(_Readable).items()
+    if callable(member) or isinstance(member, property)
+}
+"""What makes results readable in a process that has not imported jax."""

@@ -1,84 +1,108 @@
-"""One client for each platform, shared with jax whichever of the two is imported first.
+"""The PJRT clients of the process, shared with jax whichever of the two starts first.
 
 An array belongs to the client that made it, and two clients of a GPU would each claim most of its
-memory. So the runtime uses jax's client if jax has started one, and else lends jax its own.
+memory. So the runtime and jax both get their clients here: jax by way of jaxlib's two functions
+that make one. jax still decides when to start and what to ask for. It is given the runtime's
+accelerator client, and the runtime's CPU client only if that is just what it asked for.
+
+jax holds its own lock when it comes here, so nothing here waits for jax while it holds `postponed`.
 """
 
-import sys
-import threading
-import weakref
-from collections.abc import Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from prejit.runtime import adapter, arrays, cluster, hosts
-from prejit.runtime.adapter import Client
+from prejit.runtime import adapter, arrays, cluster, forks, hosts
+from prejit.runtime.adapter import Client, Device
 from prejit.runtime.platforms import CPU
 
-_lock = threading.RLock()
-_newest: dict[tuple[str, bool], Client] = {}
-_dependents: weakref.WeakSet[Any] = weakref.WeakSet()
+
+class _Started(NamedTuple):
+    """A client, and whether it spans the hosts that `runtime.initialize` joined."""
+
+    platform: str
+    client: Client
+    joined: bool = False
+
+
+_started: list[_Started] = []
+_intercepting = False
 
 
 def client(platform: str, local_devices: int, many_hosts: bool = False) -> Client:
     """A client of the platform, with at least that many devices on this host if it can have."""
+    forks.check_usable()
     host, run = hosts.host(platform), cluster.current()
+    fixed = many_hosts or not host.ELASTIC
     # A client that spans hosts is made once, by all of them together.
-    joined = run if run and run.membership and (many_hosts or not host.ELASTIC) else None
-    key = platform, joined is not None
-    with _lock:
-        for found in (None if joined else adapter.jax_client(platform), _newest.get(key)):
-            fixed = many_hosts or not host.ELASTIC
-            if found is not None and (fixed or found.local_device_count() >= local_devices):
-                return found
-        _newest[key] = made = host.create_client(local_devices, joined)
-        if adapter.loaded_jax():
-            _lend(*key)
-        return made
+    joined = run if run and run.membership and fixed else None
+    _intercept()
+    if run and not run.membership and not forks.is_inherited(run.client):
+        adapter.start_jax(platform)  # Under `jax.distributed` it is jax's to make.
+    theirs = None if joined else adapter.jax_clients().get(platform)
+    asked = adapter.jax_cpu_devices() if platform == CPU else 0
+    with forks.postponed:
+        known = [each for each in (theirs, *_find(platform, bool(joined))) if each is not None]
+        if fixed and known:
+            if forks.is_inherited(known[0]):
+                raise forks.refusal(f"its {platform} devices")
+            return forks.watch(known[0])
+        # jax computes most readily with the arrays of its own client, so that comes first.
+        wanted = max(local_devices, asked, 1)
+        for found in known:
+            count = found.local_device_count()
+            suits = count == wanted or (count >= local_devices and found is theirs)
+            if (suits or count > wanted > max(asked, 1)) and not forks.is_inherited(found):
+                return forks.watch(found)
+        if platform != CPU:  # As jax does. A plugin has a log of its own, which reads this.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+        made = host.create_client(local_devices if fixed else wanted, joined)
+        _started.append(_Started(platform, made, bool(joined)))
+        return forks.watch(made)
 
 
-def reset_when_jax_arrives(dependent: Any) -> None:
-    """Has `dependent.reset()` called if jax is imported while `dependent` lives."""
-    _dependents.add(dependent)
+def usable(devices: Sequence[Device]) -> tuple[Device, ...]:
+    """The devices themselves, or in a forked child the same ones of a client of its own."""
+    old = devices[0].client
+    if not forks.is_inherited(old):
+        return tuple(devices)
+    if old.platform != CPU or not all(map(arrays.is_local, devices)):
+        raise forks.refusal("its accelerators, or its place among the hosts of a run")
+    positions = list(map(old.local_devices().index, devices))
+    new = client(CPU, old.local_device_count()).local_devices()
+    return tuple(new[position] for position in positions)
 
 
-def _lend(platform: str, many_hosts: bool) -> None:
-    adapter.lend_to_jax(
-        platform,
-        lambda: client(platform, adapter.jax_cpu_devices() if platform == CPU else 0, many_hosts),
-    )
+def _find(platform: str, joined: bool) -> list[Client]:
+    return [each.client for each in _started if (each.platform, each.joined) == (platform, joined)]
 
 
-def _welcome_jax() -> None:
-    with _lock:
-        if _newest:
-            adapter.teach_jax_early_arrays()
-        for key in sorted(_newest):
-            _lend(*key)
-        for dependent in list(_dependents):
-            dependent.reset()
+def _intercept() -> None:
+    """Prepares for jax's start, once. If that is under way, `adapter.jax_clients` waits for it."""
+    global _intercepting  # noqa: PLW0603
+    if _intercepting or adapter.jax_clients():
+        return
+    with forks.postponed:
+        if not _intercepting:
+            adapter.stand_in_for_jax(arrays.BARE_MEMBERS)
+            adapter.intercept_clients(_provide)
+            _intercepting = True
 
 
-class _JaxWatcher:
-    """An import hook that runs `_welcome_jax` after `import jax`, and changes nothing else."""
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
-        if name != "jax":
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_welcome(module: Any) -> None:
-                execute(module)
-                if module.__name__ == "jax":
-                    _welcome_jax()
-
-            loader.exec_module = execute_and_welcome
-        return spec
+def _provide(platform: str, devices: int | None, make: Callable[[], Client]) -> Client:
+    """The client for jax. See `adapter.intercept_clients`."""
+    if devices is None:
+        return make()
+    with forks.postponed:
+        for joined in (True, False):
+            for found in _find(platform, joined):
+                any_count = platform != CPU or (joined and not devices)
+                suits = any_count or found.local_device_count() == (devices or 1)
+                if suits and not forks.is_inherited(found):
+                    return found
+        _started.append(_Started(platform, made := make()))
+        return forks.watch(made)
 
 
-if not adapter.loaded_jax():
-    arrays.equip_bare_arrays()
-    sys.meta_path.insert(0, _JaxWatcher())
+def reset_when_jax_arrives(dependent: object) -> None:
+    """Does nothing: see `Dispatch.is_stale`."""

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prejit.errors import Error, UsageError
-from prejit.runtime import adapter, codec
+from prejit.runtime import adapter, codec, forks
 from prejit.runtime.bundle import Bundle
 from prejit.runtime.errors import ClusterError, ExecutionError
 from prejit.runtime.records import Variant
@@ -73,6 +73,7 @@ def initialize(
     from prejit.runtime.membership import Membership
 
     member = Membership(coordinator, num_processes, process_id, timeout, silence)
+    forks.watch(member.client)
     _joined.append(Cluster(member.client, num_processes, process_id, timeout, member))
 
 
@@ -95,6 +96,8 @@ def agree(bundle: Bundle, variant: Variant) -> None:
     """Waits until every host has chosen this same code: other code would hang in a collective."""
     run = current()
     assert run is not None  # Or the variant could not have been chosen.
+    if forks.is_inherited(run.client):
+        raise forks.refusal("its place among the hosts of a run")
     digest = hashlib.sha256(codec.encode((bundle.manifest.signatures, variant.plans))).hexdigest()
     own, key = f"{variant.name} with digest {digest[:16]}", f"prejit/load/{next(_loads)}"
     run.client.key_value_set(f"{key}/{run.process_id}", own)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from prejit.runtime import adapter
+from prejit.runtime import adapter, forks
 from prejit.runtime.adapter import Shortcut
 
 FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]]
@@ -22,6 +22,12 @@ _HOST = np.ndarray, np.generic
 _NUMPY = np.ndarray
 _UNNOTICED = not adapter.NOTICES_DELETED
 _is_native = operator.attrgetter("dtype.isnative")
+
+
+def epoch() -> tuple[bool, int]:
+    """Changes when jax is imported and in a forked child. What is made for one suits no other."""
+    forks.check_usable()
+    return bool(adapter.loaded_jax()), forks.depth
 
 
 class Dispatch:
@@ -46,6 +52,7 @@ class Dispatch:
         on_switch: Callable[[Callable[..., Any]], None],
         always_guard: bool,
     ) -> None:
+        self._epoch = epoch()
         self._full_call, self._explain, self._on_switch = full_call, explain, on_switch
         self._hosted: tuple[Any, ...] = ()  # The positions and names where numpy has been seen.
         self._flatten = adapter.dispatch_registry().flatten
@@ -54,6 +61,15 @@ class Dispatch:
         self.direct = adapter.dispatcher(name, functools.partial(self._miss, False))
         self._usual = self.guarded if always_guard or _UNNOTICED else self.direct
         on_switch(self._usual)
+        forks.forget_in_child(self)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether jax has been imported since this was made, or the process has forked.
+
+        Either way the next call is a full one: jax's flags are part of the dispatcher's key.
+        """
+        return self._epoch != epoch()
 
     def guarded(self, /, *args: Any, **kwargs: Any) -> Any:
         """Makes any call safely."""
@@ -106,6 +122,8 @@ class Dispatch:
 
     def _miss(self, guarded: bool, /, *args: Any, **kwargs: Any) -> tuple[Any, Shortcut | None]:
         result, shortcut = self._full_call(args, kwargs)
+        if self.is_stale:
+            return result, None
         hosted = shortcut and [
             key
             for key, value in (*enumerate(args), *kwargs.items())

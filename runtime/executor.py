@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, arrays, dtypes, plugins, threads
+from prejit.runtime import adapter, arrays, clients, dtypes, forks, layouts, plugins, threads
 from prejit.runtime.adapter import Array, Device, Executable
 from prejit.runtime.bundle import Bundle
 from prejit.runtime.errors import IncompatibleError
@@ -30,17 +30,18 @@ class Library:
         devices = self.devices.get(target, ())
         if not positions or not all(0 <= position < len(devices) for position in positions):
             raise ValueError(f"a kernel runs on devices that {target} does not have")
-        return tuple(devices[position] for position in positions)
+        return clients.usable([devices[position] for position in positions])
 
     def executables(self, wanted: Sequence[tuple[Kernel, tuple[Device, ...]]]) -> list[Executable]:
         """Each kernel's machine code on its devices. What is not loaded yet loads in parallel."""
         keys = [(kernel.code, devices) for kernel, devices in wanted]
-        loads = [
-            functools.partial(self._load, *each)
-            for key, each in dict(zip(keys, wanted, strict=True)).items()
-            if key not in self._executables
-        ]
-        threads.run_all([*adapter.pending_imports(), *loads])
+        with forks.postponed:
+            loads = [
+                functools.partial(self._load, *each)
+                for key, each in dict(zip(keys, wanted, strict=True)).items()
+                if key not in self._executables
+            ]
+            threads.run_all([*adapter.pending_imports(), *loads])
         return [self._executables[key] for key in keys]
 
     def constant(self, constant: Constant, placement: Placement) -> Array:
@@ -83,6 +84,7 @@ class Executor:
         placements: For each of the schedule's copies.
         avals: The abstract value of each copy.
         executables: For each stage.
+        is_direct: Whether they take and return arrays as those are. See `layouts`.
         constants: The copies that are constants.
     """
 
@@ -100,19 +102,17 @@ class Executor:
             if leaf.weak_type:
                 self.avals[copy] = adapter.aval(leaf.shape, self.placements[copy].dtype, True)
         runs = [(plan.kernels[stage.kernel], stage) for stage in plan.stages]
-        self.executables = library.executables(
-            [
-                (kernel, select(kernel.target, stage_devices(kernel, stage)))
-                for kernel, stage in runs
-            ]
-        )
+        wanted = [(k, select(k.target, stage_devices(k, stage))) for k, stage in runs]
+        unusual = [None if layouts.is_default(k, devices[0]) else k for k, devices in wanted]
+        self.is_direct = not any(unusual)
+        self.executables = library.executables(wanted)
         stored = zip(plan.constants, self.schedule.given[len(signature.inputs) :], strict=True)
         self.constants = {
             copy: library.constant(constant, self.placements[copy])
             for constant, copies in stored
             for copy in copies
         }
-        self._stages = self._prepare()
+        self._stages = self._prepare(unusual)
         self._finishers = [
             (position, finish)
             for position, leaf in enumerate(signature.outputs)
@@ -157,7 +157,7 @@ class Executor:
             finished[position] = finish(finished[position])
         return finished
 
-    def _prepare(self) -> list[_Stage]:
+    def _prepare(self, unusual: Sequence[Kernel | None]) -> list[_Stage]:
         """Decides how and when each transfer is made.
 
         One between the devices of a client is sent as soon as its source is launched. One between
@@ -167,7 +167,8 @@ class Executor:
         """
         stages = []
         waiting: set[int] = set()
-        for executable, step in zip(self.executables, self.schedule.steps, strict=True):
+        steps = zip(self.executables, self.schedule.steps, unusual, strict=True)
+        for executable, step, kernel in steps:
             receives = sorted(waiting.intersection(step.operands))
             waiting.difference_update(receives)
             sends: list[tuple[int, int, Callable[[Array], Array]]] = []
@@ -184,6 +185,9 @@ class Executor:
                     sends.append((source, destination, _sender(goal)))
             results = [(self.avals[copy], self.placements[copy].native) for copy in step.results]
             launch = adapter.launcher(executable, results)
+            if kernel:
+                ports = ([self.placements[c] for c in own] for own in (step.operands, step.results))
+                launch = layouts.converting(launch, kernel, *ports)
             stages.append(
                 _Stage(launch, step.operands, step.results, receives, sends, aliases, step.frees)
             )

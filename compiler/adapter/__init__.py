@@ -3,10 +3,15 @@
 It is a package because workers import `xla`, and should not pay to import jax for the other two.
 """
 
+import os
+
 import jaxlib
 
 from prejit.errors import Error
 from prejit.releases import check_release
+
+# A build imports jax, which sets the same. But XLA reads it as it loads, which may be sooner.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 PRIVATE = {
     "jaxlib._jax": """

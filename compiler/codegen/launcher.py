@@ -14,10 +14,15 @@ import prejit
 from prejit.compiler.codegen import files
 from prejit.compiler.codegen.job import Job, Outcome
 
-# All that a worker inherits: what Python needs to start, and where scratch files may go.
+# All that a worker inherits: what Python needs to start, and what finds a CUDA toolkit and a GPU.
 _INHERITED = (
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDA_ROOT",
+    "CUDA_VISIBLE_DEVICES",
     "DYLD_LIBRARY_PATH",
     "LD_LIBRARY_PATH",
+    "PATH",
     "PYTHONDONTWRITEBYTECODE",
     "PYTHONHOME",
     "PYTHONPYCACHEPREFIX",
@@ -108,7 +113,7 @@ class Launcher:
 
 
 def _environment() -> dict[str, str]:
-    """The import path, and nothing that XLA, JAX or libtpu would read."""
+    """The import path, and none of the flags that XLA, JAX or libtpu would read."""
     paths = [os.path.abspath(entry) for entry in sys.path if entry]
     paths.append(os.path.dirname(os.path.dirname(os.path.abspath(prejit.__file__))))
     return {

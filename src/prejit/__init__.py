@@ -7,7 +7,6 @@ Each name here is imported when it is first used, so `from prejit import runtime
 compiler nor jax.
 """
 
-import os
 from typing import TYPE_CHECKING
 
 from prejit.errors import BuildWarning, Error, UsageError
@@ -26,9 +25,6 @@ if TYPE_CHECKING:
     from prejit.compiler.target import Target
     from prejit.reports import check
     from prejit.runtime.bundle import Bundle
-
-# XLA reads this as jaxlib loads, which here may be before jax has set it to the same.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 __version__ = "0.1.0"
 

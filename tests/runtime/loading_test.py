@@ -20,7 +20,6 @@ from jax.sharding import PartitionSpec as P
 import prejit
 from prejit import Program, runtime
 from prejit.runtime.hosts import cpu
-from prejit.runtime.threads import cores
 from tests.support import process
 from tests.support.bundles import assert_same, with_manifest
 
@@ -88,19 +87,6 @@ def test_it_runs_with_no_jax_no_compiler_and_no_output(folder):
     assert done.stdout + done.stderr == ""
 
 
-@pytest.mark.skipif(platform.system() != "Linux" or cores() < 2, reason="needs two cores of Linux")
-def test_jaxlib_is_mapped_ahead_of_its_import(folder):
-    script = """
-        from prejit.runtime import preload
-        def mapped(): return "libjax_common" in open("/proc/self/maps").read()
-        assert not mapped()
-        preload.overlap_imports()
-        assert mapped() and "jaxlib._jax" not in sys.modules
-        same(runtime.load("single.prejit")(w, x), expected)
-        """
-    fresh(folder, script)
-
-
 def test_without_jax_repeated_calls_still_notice_odd_numpy_arguments(folder):
     script = """
         model = runtime.load("single.prejit")
@@ -152,7 +138,7 @@ def test_it_works_beside_jax_whichever_comes_first(folder, first):
             for y in (early, late):
                 same(runtime.to_jax(y) + jnp.ones(64), expected + 1)
                 same(y * 2, expected * 2)
-        assert jax.device_count() == (1 if sys.argv[1] == "jax, started" else 4)
+        assert jax.device_count() == 1
         """,
         first,
     )

@@ -1,0 +1,114 @@
+"""Keeps a forked child working, as servers that load before they fork need.
+
+A child has none of XLA's threads, so whatever it gave to its parent's clients would wait forever.
+It starts a CPU client of its own instead, loads the code again, and reads older arrays where they
+lie. What cannot be started again, such as a GPU, is refused.
+"""
+
+import os
+import threading
+import weakref
+from typing import Any, TypeVar
+
+from prejit.errors import UsageError
+from prejit.runtime import adapter
+from prejit.runtime.adapter import Array, Device, Host
+
+T = TypeVar("T")
+
+postponed = threading.RLock()
+"""A fork waits for this. It is held while XLA starts a client or loads code."""
+
+depth = 0
+"""How many forks lie between this process and the one that imported the runtime."""
+
+_watched: dict[int, Any] = {}
+_inherited: dict[int, Any] = {}
+_unfinished: dict[int, Array] = {}
+_dispatchers: weakref.WeakSet[Any] = weakref.WeakSet()
+_jax_was_starting = False
+
+
+def watch(client: T) -> T:
+    """Notes something that has threads, so that a child knows not to use it. Returns it."""
+    _watched[id(client)] = client
+    return client
+
+
+def forget_in_child(dispatch: Any) -> None:
+    """Has a child call `dispatch.forget()`, so that no call goes straight to the parent's code."""
+    _dispatchers.add(dispatch)
+
+
+def is_inherited(client: object) -> bool:
+    """Whether the threads of a client stayed behind in the parent."""
+    return id(client) in _inherited
+
+
+def predates(array: Array) -> bool:
+    """Whether an array was made before the fork."""
+    return bool(_inherited) and is_inherited(adapter.devices_of(array)[0].client)
+
+
+def read_shard(array: Array, device: Device) -> Host:
+    """One shard of such an array."""
+    if device.platform != "cpu":
+        raise refusal("its accelerators")
+    try:
+        return adapter.view_shard(array, device)
+    except adapter.XlaError as error:
+        raise refusal(f"its {array.aval.dtype} array ({error})") from None
+
+
+def check_finished(array: Array) -> None:
+    """Raises if the array was deleted here because the parent was still computing it."""
+    if id(array) in _unfinished:
+        raise UsageError(
+            "This process was forked while the array was still being computed. Call its "
+            "block_until_ready() before the fork, or compute it in the child."
+        )
+
+
+def check_usable() -> None:
+    """Raises in a child where jax's locks are held by a thread that is gone."""
+    if _jax_was_starting:
+        raise refusal("jax, which another thread was starting")
+
+
+def refusal(what: str) -> UsageError:
+    """The error for something of the parent's that a child cannot use."""
+    return UsageError(
+        f"This process was forked from another, and cannot use {what}. Fork first and load in "
+        "each child, or start children with multiprocessing's 'spawn'."
+    )
+
+
+def _in_child() -> None:
+    global depth, _jax_was_starting  # noqa: PLW0603
+    postponed.release()
+    depth += 1
+    _jax_was_starting = adapter.jax_is_starting()
+    for dispatch in list(_dispatchers):
+        dispatch.forget()
+    used = list(_watched.values())
+    if not _jax_was_starting:
+        used += [*adapter.jax_clients().values(), *(adapter.jax_cluster() or ())[:1]]
+    for client in used:
+        if not is_inherited(client):
+            _inherited[id(client)] = client
+            adapter.keep_forever(client)  # Its destructor would wait for its threads.
+            if id(client) in _watched and getattr(client, "platform", None) == "cpu":
+                _delete_unfinished(client)
+
+
+def _delete_unfinished(client: Any) -> None:
+    """Reading one would wait forever, in jaxlib, where nothing could say why."""
+    for array in client.live_arrays():
+        if not array.is_deleted() and not array.is_ready():
+            _unfinished[id(array)] = array
+            array.delete()
+
+
+os.register_at_fork(
+    before=postponed.acquire, after_in_parent=postponed.release, after_in_child=_in_child
+)
