@@ -24,7 +24,8 @@ if TYPE_CHECKING:
         FileError,
         IncompatibleError,
     )
-    from prejit.runtime.model import Model, load, register_handler
+    from prejit.runtime.handlers import register_handler, register_type
+    from prejit.runtime.model import Model, load
 
 __all__ = [
     "ArgumentError",
@@ -41,6 +42,7 @@ __all__ = [
     "load",
     "local_shards",
     "register_handler",
+    "register_type",
     "shutdown",
     "to_dlpack",
     "to_jax",
@@ -53,7 +55,8 @@ __getattr__, __dir__ = lazy_exports(
         **{name: "errors" for name in __all__ if name.endswith("Error")},
         **dict.fromkeys(("Shard", "local_shards", "to_dlpack", "to_jax", "to_numpy"), "arrays"),
         **dict.fromkeys(("initialize", "shutdown"), "cluster"),
-        **dict.fromkeys(("Model", "load", "register_handler"), "model"),
+        **dict.fromkeys(("Model", "load"), "model"),
+        **dict.fromkeys(("register_handler", "register_type"), "handlers"),
         "Entry": "entry",
     },
 )

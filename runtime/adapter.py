@@ -37,7 +37,8 @@ PRIVATE = {
         get_c_api_client get_distributed_runtime_client get_distributed_runtime_service
         get_tfrt_cpu_client jax_jit.set_disable_jit_state jax_jit.set_enable_x64_state
         jax_jit.set_post_hook_state load_pjrt_plugin make_gloo_tcp_collectives pjit
-        pytree.PyTreeRegistry register_custom_call_target reorder_shards
+        pytree.PyTreeRegistry register_custom_call_target register_custom_type
+        reorder_shards
     """,
     "jaxlib.utils": "absl_set_min_log_level",
 }
@@ -218,8 +219,21 @@ def register_handler(name: str, handler: Any, xla_platform: str, api_version: in
         xla_client.register_custom_call_target(name, handler, xla_platform, api_version)
 
 
+def register_type(name: str, capsules: Mapping[str, Any], xla_platform: str) -> None:
+    """Registers the type of a handler's state, likewise."""
+    if xla_platform == "Host":
+        _jax.register_custom_type(name, capsules)
+    else:
+        xla_client = importlib.import_module("jaxlib.xla_client")
+        xla_client.register_custom_type(name, capsules, xla_platform)
+
+
 def cpu_handlers() -> set[str]:
     """The names of the handlers that are registered for the CPU."""
+    if xla_client := loaded_jax() and sys.modules["jaxlib.xla_client"]:
+        # Those of `jax.ffi` wait for this, which jax does only as it starts its backends.
+        xla_client.register_custom_call_handler("cpu", _jax.register_custom_call_target)
+        xla_client.register_custom_type_handler("cpu", _jax.register_custom_type)
     return set(_jax.custom_call_targets("Host"))
 
 

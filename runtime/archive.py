@@ -9,7 +9,7 @@ import os
 import struct
 import weakref
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from prejit.runtime.errors import DamagedError, FileError
@@ -82,7 +82,7 @@ class Archive:
         weakref.finalize(self, os.close, self._file)
         self._size = os.fstat(self._file).st_size
         self._map: memoryview | None = None
-        self._verified: set[str] = set()
+        self._verified: dict[str, tuple[int, int]] = {}
         if self._bytes(0, min(4, self._size)) != b"PK\3\4":
             raise DamagedError(f"{self.path} is not a prejit file. Make one with `prejit build`.")
         try:
@@ -112,17 +112,24 @@ class Archive:
             raise self.damaged(f"{name} does not match its checksum")
         return data
 
+    def chunks(self, name: str) -> Iterator[bytes]:
+        """Yields a blob in parts, and then raises unless they were what its name says."""
+        member, digest = self._member(name), hashlib.sha256()
+        start = self._start(member)
+        for offset in range(0, member.size, _CHUNK):
+            digest.update(chunk := self._bytes(start + offset, min(_CHUNK, member.size - offset)))
+            yield chunk
+        if digest.hexdigest() != name.partition("/")[2]:
+            raise self.damaged(f"{name} does not match its checksum")
+
     def map(self, name: str) -> memoryview:
-        """Returns a checked, read-only view of a blob, which takes no memory of its own."""
-        member = self._member(name)
+        """Returns a checked view of a blob. It takes no memory, and changes if the file does."""
+        member, status = self._member(name), os.fstat(self._file)
         start, end = self._start(member), self._start(member) + member.size
-        if name not in self._verified:
-            digest = hashlib.sha256()
-            for offset in range(start, end, _CHUNK):
-                digest.update(self._bytes(offset, min(_CHUNK, end - offset)))
-            if digest.hexdigest() != name.partition("/")[2]:
-                raise self.damaged(f"{name} does not match its checksum")
-            self._verified.add(name)
+        if self._verified.get(name) != (status.st_ctime_ns, status.st_size):
+            for _ in self.chunks(name):
+                pass
+            self._verified[name] = status.st_ctime_ns, status.st_size
         if self._map is None:
             self._map = memoryview(mmap.mmap(self._file, 0, access=mmap.ACCESS_READ))
         return self._map[start:end]

@@ -1,15 +1,19 @@
 """The bundle: a manifest, and the blobs that it names."""
 
 import functools
+import itertools
 import json
-from collections.abc import Iterator, Mapping
+import mmap
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from prejit.errors import Error
 from prejit.runtime import archive, codec, consistency, threads
 from prejit.runtime.archive import Archive, Bytes
-from prejit.runtime.errors import DamagedError, IncompatibleError
-from prejit.runtime.files import StrPath
+from prejit.runtime.errors import DamagedError, FileError, IncompatibleError
+from prejit.runtime.files import StrPath, scratch_file
+from prejit.runtime.platforms import CPU
 from prejit.runtime.records import FORMAT, Blob, Manifest, Plan, Report, Signature, Variant
 from prejit.runtime.schedule import Schedule, schedule
 
@@ -53,6 +57,27 @@ class Blobs:
         """The same without a copy, for large blobs."""
         return self._added[name] if name in self._added else self._holder(name).map(name)
 
+    def copy(self, names: Sequence[Blob]) -> dict[Blob, Bytes]:
+        """Checked views of blobs, which no later write to their files can change."""
+        sizes = {name: self.size(name) for name in names if name not in self._added}
+        pages = (size + -size % mmap.PAGESIZE for size in sizes.values())
+        starts = dict(zip(sizes, itertools.accumulate(pages, initial=0), strict=False))
+        if not any(sizes.values()):
+            return {name: self.view(name) for name in names}
+        with scratch_file() as file:
+
+            def write(name: Blob, at: int) -> None:
+                for chunk in self._holder(name).chunks(name):
+                    done = 0
+                    while done < len(chunk):
+                        done += os.pwrite(file.fileno(), chunk[done:], at + done)
+                    at += done
+
+            threads.run_all([functools.partial(write, *each) for each in starts.items()])
+            memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        copies = {name: memory[start : start + sizes[name]] for name, start in starts.items()}
+        return {name: copies[name] if name in copies else self._added[name] for name in names}
+
     def _holder(self, name: Blob) -> Archive:
         # With no holder, the first archive reports the blob as missing.
         return next((file for file in self._archives if name in file), self._archives[0])
@@ -92,6 +117,7 @@ class Bundle:
         self.blobs = blobs
         self.name = name
         self._held: Mapping[Blob, bytes] = {}
+        self._constants: Mapping[Blob, Bytes] = {}
         self._documents: dict[tuple[type, Blob], Any] = {}
         self._schedules: dict[tuple[Blob, int], Schedule] = {}
 
@@ -161,11 +187,16 @@ class Bundle:
         """A blob's bytes, checked against its digest."""
         return self._held.get(blob) or self.blobs.read(blob, limit)
 
-    def holding(self, variant: Variant) -> "Bundle":
+    def constant(self, blob: Blob) -> Bytes:
+        """A large constant: where `holding` put it, or else read and checked now."""
+        return self._constants[blob] if blob in self._constants else self.read(blob)
+
+    def holding(self, variant: Variant, map_constants: bool = False) -> "Bundle":
         """Checks all that `variant` needs to run, and returns a bundle that has it in memory.
 
         That costs a hundredth of loading the code, which can then wait for its first use
-        without a damaged or rewritten file showing late. Constants stay in the file.
+        without a damaged or rewritten file showing late. A CPU reads constants at every call, so
+        it gets a copy of them, unless `map_constants` is set. An accelerator has its own.
         """
         documents = [*(blob for _, blob in self.manifest.signatures), *variant.plans]
         held = Bundle(self.manifest, self.blobs, self.name)
@@ -173,7 +204,18 @@ class Bundle:
             **{blob: self.read(blob, archive.MAX_DOCUMENT) for blob in documents},
             **{blob: self.read(blob) for blob in variant.code},
         }
-        threads.run_all([functools.partial(self.blobs.view, blob) for blob in variant.constants])
+        if map_constants or any(needs.platform != CPU for needs in variant.requirements):
+            threads.run_all([functools.partial(self.blobs.view, b) for b in variant.constants])
+            if map_constants:
+                held._constants = {blob: self.blobs.view(blob) for blob in variant.constants}
+            return held
+        try:
+            held._constants = self.blobs.copy(variant.constants)
+        except OSError as error:
+            raise FileError(
+                f"Cannot copy the constants of {self.name} into memory: {error.strerror}. Pass "
+                "map_constants=True to read them from the file."
+            ) from None
         return held
 
     def save(self, path: StrPath) -> None:

@@ -69,11 +69,14 @@ def read_capsule(capsule: Any, shape: Shape, dtype: np.dtype[Any]) -> np.ndarray
 
 
 def from_producer(producer: Any) -> Any:
-    """A view of any DLPack object: in numpy, or for one on an accelerator, in jax."""
+    """A numpy view of a DLPack object. One on an accelerator is copied there, by jax.
+
+    A view of that would pass for a `jax.Array`, which `bind` keeps and a call may overwrite.
+    """
     if producer.__dlpack_device__()[0] != CPU:
         import jax.dlpack
 
-        return jax.dlpack.from_dlpack(producer)
+        return jax.dlpack.from_dlpack(producer).copy().block_until_ready()
     try:
         return np.from_dlpack(producer)
     except (RuntimeError, BufferError):

@@ -45,10 +45,10 @@ class Library:
         return [self._executables[key] for key in keys]
 
     def constant(self, constant: Constant, placement: Placement) -> Array:
-        """A constant on its devices. A CPU reads it straight from the mapped file."""
+        """A constant on its devices. A CPU reads it where the bundle holds it."""
         key = constant, placement.sharding, placement.devices, placement.memory
         if key not in self._constants:
-            data = np.frombuffer(self.bundle.blobs.view(constant.data), placement.dtype)
+            data = np.frombuffer(self.bundle.constant(constant.data), placement.dtype)
             self._constants[key] = placement.from_host(data.reshape(placement.shape))
         return self._constants[key]
 

@@ -18,6 +18,15 @@ def path_text(path: StrPath) -> str:
     return os.fspath(path)
 
 
+def scratch_file() -> BinaryIO:
+    """A nameless file that only this process has. It is in memory where Python can do that."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("prejit"), "w+b")
+    import tempfile
+
+    return tempfile.TemporaryFile()
+
+
 @contextlib.contextmanager
 def write_atomically(path: StrPath) -> Iterator[BinaryIO]:
     """Yields a file that replaces `path` if the block ends well, and vanishes if it does not.

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import importlib
 import os
 import socket
 import subprocess
@@ -38,8 +39,10 @@ class Membership:
         self._socket.settimeout(silence)
         self.address, self.failure = self._socket.getsockname()[0], ""
         self.noticed, self._admitted = threading.Event(), threading.Event()
-        self._left, self._service_port = False, ""
-        threading.Thread(target=self._listen, name="prejit-cluster", daemon=True).start()
+        self._left, self._failed, self._service_port = False, False, ""
+        self._process = os.getpid()
+        self._listener = threading.Thread(target=self._listen, name="prejit-cluster", daemon=True)
+        self._listener.start()
         self._admitted.wait()
         if self.failure:
             self.noticed.set()
@@ -50,16 +53,36 @@ class Membership:
             )
         service = f"{coordinator.rpartition(':')[0]}:{self._service_port}"
         self.client = adapter.coordination_client(service, process_id)
-        atexit.register(self.leave)
+        atexit.register(self._exit)
+        os.register_at_fork(after_in_child=self._let_go)
+        if (children := sys.modules.get("multiprocessing")) and children.parent_process():
+            # Such a process may end without `atexit`. This is run while its exception is handled.
+            util = importlib.import_module("multiprocessing.util")
+            util.Finalize(None, self._exit, exitpriority=0)
 
     def leave(self) -> None:
-        """Tells the others that this host has finished, unless it is dying of an exception."""
+        """Tells the others that this host has finished."""
         self.noticed.set()
-        if not self._left and not hasattr(sys, "last_value"):
-            self._left = True
-            with contextlib.suppress(OSError, adapter.XlaError):
-                self.client.shutdown()
-                self._socket.sendall(b"done\n")
+        if self._left or os.getpid() != self._process:
+            return
+        self._left = True
+        with contextlib.suppress(adapter.XlaError):
+            self.client.shutdown()
+        with contextlib.suppress(OSError):
+            self._socket.sendall(b"done\n")
+            # Until the coordinator hangs up. An exit could reset the connection before it reads.
+            self._listener.join(GRACE)
+
+    def _exit(self) -> None:
+        self.noticed.set()
+        self._failed = self._failed or _is_dying()
+        if not self._failed:
+            self.leave()
+
+    def _let_go(self) -> None:
+        """A forked child is no host, and must not keep a dead one's connection open."""
+        if (descriptor := self._socket.detach()) >= 0:
+            os.close(descriptor)
 
     def _listen(self) -> None:
         failure = "the coordinator on host 0 is gone"
@@ -84,6 +107,19 @@ class Membership:
             with contextlib.suppress(OSError):
                 self._socket.sendall(b"\n")
             time.sleep(1)
+
+
+def _is_dying() -> bool:
+    """Whether an exception that nothing caught is what ends the process.
+
+    Python leaves one in `sys.last_value`, but so do prompts, notebooks and pytest, which go on.
+    """
+    if isinstance(sys.exception(), Exception):
+        return True
+    trace = getattr(sys, "last_traceback", None)
+    if trace is None or hasattr(sys, "ps1") or trace.tb_frame.f_back is not None:
+        return False
+    return trace.tb_frame.f_globals.get("__name__") in ("__main__", "runpy")
 
 
 def _split(coordinator: str) -> tuple[str, int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from prejit.errors import UsageError, suggest
-from prejit.runtime import adapter, cluster, hosts, platforms, selection
+from prejit.runtime import cluster, selection
 from prejit.runtime.bundle import Bundle
 from prejit.runtime.entry import Entry
 from prejit.runtime.errors import ArgumentError
@@ -119,6 +119,7 @@ def load(
     target: object = None,
     devices: Sequence[Any] | None = None,
     warm_up: bool = False,
+    map_constants: bool = False,
 ) -> Model:
     """Loads the best variant of a bundle that this machine can run.
 
@@ -127,6 +128,8 @@ def load(
         target: Forces a variant, by its name or the start of it, such as `cpu`.
         devices: The ids or `jax.Device`s to run on, in place of the first ones.
         warm_up: Loads all of the code and runs it once on zeros, before returning.
+        map_constants: Reads large constants from the file, so that processes share them. The file
+            must then be replaced only by renaming, as a shared library must.
 
     Raises:
         DamagedError: The file is not a whole bundle.
@@ -138,7 +141,7 @@ def load(
         raise UsageError(f"devices is {devices!r}. Give a list of ids or of jax.Devices.")
     chosen = None if devices is None else list(devices)
     variant = selection.choose(opened, target, chosen)
-    opened = opened.holding(variant)
+    opened = opened.holding(variant, map_constants)
     if any(needs.hosts > 1 for needs in variant.requirements):
         cluster.agree(opened, variant)
     model = Model(Library(opened, selection.acquire(variant, chosen)), variant)
@@ -147,27 +150,3 @@ def load(
     for name in model if warm_up else ():
         model[name].warm_up()
     return model
-
-
-def register_handler(name: str, handler: Any, platform: str = "cpu") -> None:
-    """Registers an XLA FFI handler, for bundles that call it through `jax.ffi.ffi_call`.
-
-    Args:
-        name: The target name that the program calls.
-        handler: A capsule, as for `jax.ffi.register_ffi_target`, or a `ctypes` function.
-        platform: Where it runs.
-    """
-    import ctypes
-
-    if isinstance(handler, ctypes._CFuncPtr):  # type: ignore[attr-defined]
-        new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
-            ("PyCapsule_New", ctypes.pythonapi)
-        )
-        handler = new_capsule(ctypes.cast(handler, ctypes.c_void_p), None, None)
-    if type(handler).__name__ != "PyCapsule" and not isinstance(handler, dict):
-        raise UsageError(
-            f"The handler for {name!r} is {handler!r:.60}, but XLA calls native code. Give a "
-            "capsule, or a function from ctypes.CDLL."
-        )
-    xla_platform = hosts.host(platforms.canonical_platform(platform)).XLA_NAME
-    adapter.register_handler(name, handler, xla_platform)

@@ -1,5 +1,6 @@
 """Turns host arrays and other devices' arrays into the multi-device inputs that a kernel takes."""
 
+import contextlib
 import functools
 import mmap
 from collections.abc import Callable, Sequence
@@ -46,7 +47,11 @@ class Placement:
         return adapter.lies_as(array, self.native, self.sharding)
 
     def from_host(self, host: Host, copy: bool = False) -> Array:
-        """Places a whole array. A CPU uses aligned memory where it lies, unless `copy` is set."""
+        """Places a whole array. A CPU uses aligned memory where it lies, unless `copy` is set.
+
+        Then only a file that is mapped read-only is shared. The `writeable` flag proves nothing: a
+        view can have it off while its base is written.
+        """
         devices, tiles, indices = self._local
         if host.nbytes < _LARGE:
             whole = host.copy() if copy else host
@@ -101,14 +106,14 @@ def _part(host: Host, index: Index) -> Host:
 
 
 def _aligned(host: Host, copy: bool) -> Host:
-    """The array in one aligned piece. One that cannot change is shared even if `copy` is set."""
+    """The array in one aligned piece: a new one if `copy` is set, unless it is a file's."""
+    mapping = _read_only_mapping(host)
     in_place = host.flags.c_contiguous and host.ctypes.data % _ALIGNMENT == 0
-    if in_place and not (copy and host.flags.writeable):
+    if in_place and (not copy or mapping is not None):
         return host
     memory = np.empty(host.nbytes + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     aligned = memory[start : start + host.nbytes].view(host.dtype).reshape(host.shape)
-    mapping = _read_only_mapping(host)
     if mapping is None or not host.ndim:
         aligned[...] = host
         return aligned
@@ -116,7 +121,8 @@ def _aligned(host: Host, copy: bool) -> Host:
     rows = max(1, _STRIP // max(1, abs(host.strides[0])))
     for row in range(0, len(host), rows):
         aligned[row : row + rows] = host[row : row + rows]
-        mapping.madvise(mmap.MADV_DONTNEED)
+        with contextlib.suppress(OSError):  # Locked pages stay.
+            mapping.madvise(mmap.MADV_DONTNEED)
     return aligned
 
 

@@ -1,6 +1,9 @@
 """The private calls of tracing and lowering."""
 
 import contextlib
+import contextvars
+import functools
+import importlib
 import inspect
 import itertools
 import os
@@ -23,17 +26,23 @@ from jax._src import (
 from jax._src.interpreters import partial_eval
 from jax._src.lib import _jax
 
+from prejit.compiler.adapter import xla
+
+_CUDA_PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
+
 
 def keep_jax_off_absent_accelerators() -> None:
     """Stops jax from starting the CUDA plugin and libtpu on a machine that has no such chip.
 
     They are installed to compile with. Started, they print errors, and libtpu looks for its cloud.
+    jax's flags and every other plugin are left alone.
     """
     if jax.config.jax_platforms or xla_bridge.backends_are_initialized():
         return
-    tpus, _ = hardware_utils.num_available_tpu_chips_and_device_id()
-    if not tpus and not hardware_utils.has_visible_nvidia_gpu():
-        jax.config.update("jax_platforms", "cpu")
+    xla.keep_jax_off_absent_tpus()
+    for name in () if hardware_utils.has_visible_nvidia_gpu() else _CUDA_PLUGINS:
+        with contextlib.suppress(ImportError):
+            vars(importlib.import_module(name))["initialize"] = lambda: None
 
 
 def unwrap_jit(function: Any) -> tuple[Any, dict[str, Any]]:
@@ -130,15 +139,63 @@ def flags_of_this_thread() -> dict[str, Any]:
     }
 
 
-@contextlib.contextmanager
-def _replaced(module: types.ModuleType, name: str, value: Any) -> Iterator[None]:
-    """`unittest.mock` would add asyncio to the imports of every build."""
-    real = getattr(module, name)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, real)
+class _Override:
+    """Replaces a function of JAX's while any thread needs that. The others get the real one.
+
+    Args:
+        module: Where JAX looks the function up.
+        name: Its name there.
+        wrap: Makes the replacement from the real function, and one that returns this thread's
+            setting or None.
+    """
+
+    def __init__(
+        self, module: types.ModuleType, name: str, wrap: Callable[[Any, Callable[[], Any]], Any]
+    ) -> None:
+        self._module, self._name, self._wrap = module, name, wrap
+        self._setting: contextvars.ContextVar[Any] = contextvars.ContextVar(name, default=None)
+        self._lock, self._users, self._real = threading.Lock(), 0, getattr(module, name)
+
+    @contextlib.contextmanager
+    def __call__(self, setting: Any) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._real = getattr(self._module, self._name)
+                wrapped = self._wrap(self._real, self._setting.get)
+                setattr(self._module, self._name, functools.wraps(self._real)(wrapped))
+            self._users += 1
+        token = self._setting.set(setting)
+        try:
+            yield
+        finally:
+            self._setting.reset(token)
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    setattr(self._module, self._name, self._real)
+
+
+@functools.partial(_Override, xla_bridge, "get_backend")
+def _backend(real: Any, setting: Callable[[], Any]) -> Any:
+    def get_backend(platform: Any = None) -> Any:
+        answer = setting() if platform is None else None
+        return (answer and answer()) or real(platform)
+
+    return get_backend
+
+
+@functools.partial(_Override, pjit, "const_args_shardings")
+def _constants_that_fit(real: Any, setting: Callable[[], Any]) -> Any:
+    def shardings(*args: Any, **kwargs: Any) -> Any:
+        found, fits = real(*args, **kwargs), setting()
+        return tuple(s if fits(s) else sharding_impls.UNSPECIFIED for s in found) if fits else found
+
+    return shardings
+
+
+@functools.partial(_Override, source_info_util, "user_frame")
+def _no_user_frame(real: Any, setting: Callable[[], Any]) -> Any:
+    return lambda *args, **kwargs: None if setting() else real(*args, **kwargs)
 
 
 def answering_for_the_backend(answer: Callable[[], Any]) -> contextlib.AbstractContextManager[Any]:
@@ -146,28 +203,18 @@ def answering_for_the_backend(answer: Callable[[], Any]) -> contextlib.AbstractC
 
     `jax.default_backend` and `jax.devices` do that, under whatever name they were imported.
     """
-    real = xla_bridge.get_backend
-
-    def get_backend(platform: Any = None) -> Any:
-        return (answer() if platform is None else None) or real(platform)
-
-    return _replaced(xla_bridge, "get_backend", get_backend)
+    return _backend(answer)
 
 
 def constants_off_their_devices() -> contextlib.AbstractContextManager[Any]:
     """Lowers a closed-over array without regard to where it lies, unless it lies on the mesh."""
-    real, size = pjit.const_args_shardings, jax.sharding.get_abstract_mesh().size
+    size = jax.sharding.get_abstract_mesh().size
 
     def fits(sharding: Any) -> bool:
         count = getattr(sharding, "num_devices", 1)
         return count > 1 and size in (0, count)
 
-    def shardings(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        found, ours = real(*args, **kwargs), threading.get_ident() == lowering
-        return tuple(sharding_impls.UNSPECIFIED if ours and not fits(s) else s for s in found)
-
-    lowering = threading.get_ident()
-    return _replaced(pjit, "const_args_shardings", shardings)
+    return _constants_that_fit(fits)
 
 
 def source_line(*within: Any) -> str:
@@ -199,6 +246,6 @@ def without_source_locations() -> Iterator[None]:
     with (
         flag("jax_traceback_in_locations_limit", 0),
         _bare(True),  # The limit is not part of the key of JAX's caches, and a user context is.
-        _replaced(source_info_util, "user_frame", lambda *_, **__: None),  # For Mosaic GPU.
+        _no_user_frame(True),  # For Mosaic GPU.
     ):
         yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from typing import IO
 import prejit
 from prejit.compiler.codegen import files
 from prejit.compiler.codegen.job import Job, Outcome
+from prejit.runtime.files import scratch_file
 
 # All that a worker inherits: what Python needs to start, and what finds a CUDA toolkit and a GPU.
 _INHERITED = (
@@ -36,15 +38,17 @@ _FIXED = {
     "TF_CPP_MIN_LOG_LEVEL": "1",
 }
 _LONGEST_LOG = 1 << 16
+_ROOM = 64 << 20  # With less free space than this, that may be why a job failed.
 
 
 class Launcher:
     """A server that is starting or running. It must be assigned a platform before it runs a job."""
 
     def __init__(self) -> None:
+        self._scratch = tempfile.gettempdir()
         self._lock = threading.Lock()
         self._channels: set[socket.socket] = set()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._log = scratch_file()
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -53,7 +57,7 @@ class Launcher:
                 stdout=self._log,
                 stderr=self._log,
                 cwd="/",
-                env=_environment(),
+                env={**_environment(), "TMPDIR": self._scratch},
                 start_new_session=True,  # Ctrl-C is the caller's to handle.
             )
 
@@ -69,8 +73,20 @@ class Launcher:
 
     def run(self, job: Job) -> Outcome:
         """Compiles a job in a new process, and waits for it."""
+        outcome = self._run(job)
+        folder = self._scratch
+        if outcome.error and (free := shutil.disk_usage(folder).free) < _ROOM:
+            return Outcome(
+                None,
+                f"{outcome.error}\nThe compiler's scratch files go in {folder}, which has only "
+                f"{free >> 10} KiB free. Make room there, or set TMPDIR to another folder.",
+                outcome.log,
+            )
+        return outcome
+
+    def _run(self, job: Job) -> Outcome:
         with contextlib.ExitStack() as stack:
-            request, reply, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+            request, reply, log = (stack.enter_context(scratch_file()) for _ in range(3))
             request.write(files.encode_jobs([job]))
             request.seek(0)
             status = self._wait_for(request, reply, log)
@@ -120,7 +136,6 @@ def _environment() -> dict[str, str]:
         **{name: os.environ[name] for name in _INHERITED if name in os.environ},
         **_FIXED,
         "PYTHONPATH": os.pathsep.join(dict.fromkeys(paths)),
-        "TMPDIR": tempfile.gettempdir(),
     }
 
 

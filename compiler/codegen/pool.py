@@ -1,6 +1,7 @@
 """Runs jobs in parallel, each in a process of its own."""
 
 import concurrent.futures
+import os
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from prejit.compiler.codegen.job import Job, Outcome
 from prejit.compiler.codegen.launcher import Launcher
 from prejit.compiler.codegen.progress import Progress, TerminalProgress
 from prejit.compiler.target import Target
-from prejit.errors import UsageError
+from prejit.errors import Error, UsageError
 from prejit.runtime.files import StrPath
 from prejit.runtime.platforms import canonical_platform
 from prejit.runtime.threads import cores
@@ -48,8 +49,11 @@ class Pool:
         self._started: dict[_Key, concurrent.futures.Future[Outcome]] = {}
         # One server for each platform, so that no job can tell what else was built. The one under
         # None is warming up for whichever platform comes first.
-        self._launchers: dict[str | None, Launcher] = {None: Launcher()}
-        self._stop = weakref.finalize(self, _close_all, self._launchers)
+        try:
+            self._launchers: dict[str | None, Launcher] = {None: Launcher()}
+        except OSError as error:
+            raise Error(_cannot_run(error)) from None
+        self._stop = weakref.finalize(self, _close_all, self._launchers, os.getpid())
         for platform in map(canonical_platform, platforms):
             if not backends.missing_toolchain(platform):
                 self._launcher(platform)
@@ -115,9 +119,7 @@ class Pool:
         except (backends.ToolchainError, files.FormatError) as error:
             return Outcome(None, str(error))
         except OSError as error:
-            return Outcome(
-                None, f"Cannot run the compiler: {error}. Check the free space in TMPDIR."
-            )
+            return Outcome(None, _cannot_run(error))
         if self._cache:
             self._cache.put(job, outcome)
         return outcome
@@ -152,6 +154,11 @@ def _key(job: Job) -> _Key:
     return job.module, job.target, repr(job.options)
 
 
-def _close_all(launchers: dict[str | None, Launcher]) -> None:
-    for launcher in launchers.values():
-        launcher.close()
+def _cannot_run(error: OSError) -> str:
+    return f"Cannot run the compiler: {error}. Set TMPDIR to a folder that has free space."
+
+
+def _close_all(launchers: dict[str | None, Launcher], owner: int) -> None:
+    if os.getpid() == owner:  # A forked child that exits must not stop its parent's build.
+        for launcher in launchers.values():
+            launcher.close()
