@@ -1,12 +1,12 @@
 """The flags and the last steps that `build`, `compile`, `link` and `rebuild` share."""
 
 import os
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from absl import flags
 
+from prejit.cli import terminal
 from prejit.errors import UsageError
 
 
@@ -15,15 +15,15 @@ def define_flags(values: flags.FlagValues, default_targets: str, generates: bool
     flags.DEFINE_multi_string(
         "target", [], f"A target, or several with commas. Default: {default_targets}.", values
     )
-    flags.DEFINE_string("output", None, "The file to write.", values, short_name="o")
+    terminal.define_path(values, "output", "The file to write.", short_name="o")
     flags.DEFINE_multi_string("option", [], "An XLA option: [TARGET/]NAME=VALUE.", values)
-    flags.DEFINE_string("tuning", None, "A file that `prejit tune` wrote.", values)
+    terminal.define_path(values, "tuning", "A file that `prejit tune` wrote.")
     flags.DEFINE_bool(
         "keep_going", False, "If some targets fail, write the others, and exit with 1.", values
     )
     if generates:
         flags.DEFINE_integer("jobs", None, "Kernels to generate at once.", 1, flag_values=values)
-        flags.DEFINE_string("cache", None, "The folder that caches code, or `off`.", values)
+        terminal.define_path(values, "cache", "The folder that caches code, or `off`.")
 
 
 def define_source_flags(values: flags.FlagValues) -> None:
@@ -94,13 +94,13 @@ def write(make: Callable[[], Any], values: flags.FlagValues) -> int:
         made = make()
     except BuildError as error:
         made, status = error.bundle or error.object, 1
-        print(f"prejit: {error}", file=sys.stderr)
+        terminal.note(f"prejit: {error}")
         if made is None or not values.keep_going:
             hint = " With --keep_going, the other targets would be." if made else ""
-            print(f"prejit: Nothing was written.{hint}", file=sys.stderr)
+            terminal.note(f"prejit: Nothing was written.{hint}")
             return status
     made.save(values.output)
     if isinstance(made, Bundle):
-        print(text.summary(made))
-    print(f"Wrote {values.output} for {', '.join(made.targets)}.")
+        terminal.say(text.summary(made))
+    terminal.say(f"Wrote {values.output} for {', '.join(made.targets)}.")
     return status

@@ -8,6 +8,7 @@ import os
 
 from absl import flags as absl_flags
 
+from prejit.cli import terminal
 from prejit.errors import UsageError
 from prejit.reports import check
 from prejit.runtime.files import write_atomically
@@ -21,10 +22,10 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "max_memory": "The most that one device may hold at once.",
         "max_collective_bytes": "The most that one device may move by collectives in one call.",
         "max_replicated": "The largest array that may be whole on each of several devices.",
-        "snapshot": "A file that the final shardings must match.",
-        "junit": "Also write the findings to this file, as JUnit XML.",
     }.items():
         absl_flags.DEFINE_string(name, None, purpose, flag_values=flags)
+    terminal.define_path(flags, "snapshot", "A file that the final shardings must match.")
+    terminal.define_path(flags, "junit", "Also write the findings to this file, as JUnit XML.")
     for name, purpose in {
         "forbid": "Collectives that must not appear. Repeat it, or separate them with commas.",
         "target": "Check only this variant. Repeat it for several.",
@@ -56,7 +57,7 @@ def run(operands: list[str], flags: absl_flags.FlagValues) -> int:
         update_snapshot=flags.update_snapshot,
         targets=flags.target,
     )
-    print(result)
+    terminal.say(result)
     if flags.junit:
         with write_atomically(flags.junit) as file:
             file.write(result.junit())

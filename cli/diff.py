@@ -5,6 +5,7 @@ import json
 
 from absl import flags as absl_flags
 
+from prejit.cli import terminal
 from prejit.errors import UsageError
 from prejit.reports import difference
 from prejit.reports.study import study
@@ -31,7 +32,7 @@ def run(operands: list[str], flags: absl_flags.FlagValues) -> int:
         raise UsageError(f"Give two bundles, not {len(operands)}. Usage: prejit {USAGE}")
     changes = difference.compare(*(study(path, flags.target) for path in operands))
     if flags.json:
-        print(json.dumps([dataclasses.asdict(change) for change in changes], indent=2))
+        terminal.say(json.dumps([dataclasses.asdict(change) for change in changes], indent=2))
     else:
-        print(difference.render(changes, unfold=flags.all))
+        terminal.say(difference.render(changes, unfold=flags.all))
     return 1 if changes and flags.exit_code else 0

@@ -13,11 +13,11 @@ from typing import Any
 
 from absl import flags as absl_flags
 
-from prejit.errors import UsageError
+from prejit.cli import terminal
+from prejit.errors import UsageError, printable
 from prejit.reports import page, plain, text
 from prejit.reports.arrays import Array
 from prejit.reports.study import labels, select, study
-from prejit.reports.table import printable
 from prejit.reports.units import plural
 from prejit.runtime.archive import Archive
 from prejit.runtime.bundle import MANIFEST
@@ -43,7 +43,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     """Defines this command's flags."""
     absl_flags.DEFINE_bool("all", False, "List everything, without folding.", flag_values=flags)
     absl_flags.DEFINE_bool("json", False, "Print JSON.", flag_values=flags)
-    absl_flags.DEFINE_string("html", None, "Write a page to this file.", flag_values=flags)
+    terminal.define_path(flags, "html", "Write a page to this file.")
     absl_flags.DEFINE_string("entry", None, "A module's function to show.", flag_values=flags)
     absl_flags.DEFINE_multi_string(
         "target", [], "Show only this variant. Repeat it for several.", flag_values=flags
@@ -72,11 +72,11 @@ def run(operands: list[str], flags: absl_flags.FlagValues) -> int:
         with write_atomically(flags.html) as file:
             file.write(views.html().encode())
     elif flags.json:
-        print(json.dumps(views.json(), indent=2))
+        terminal.say(json.dumps(views.json(), indent=2))
     elif draws:
-        print(text.grids(views.sections, "" if flags.grid == "true" else flags.grid))
+        terminal.say(text.grids(views.sections, "" if flags.grid == "true" else flags.grid))
     else:
-        print(views.text())
+        terminal.say(views.text())
     return 0
 
 

@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 from absl import flags
 
 import prejit
-from prejit.errors import Error, UsageError, suggest
+from prejit.cli import terminal
+from prejit.errors import Error, UsageError, printable_lines, suggest
 
 # Each is a module here, imported only when it is run: most need neither jax nor the compiler.
 COMMANDS = {
@@ -37,10 +38,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except Error as error:
-        print(f"prejit: {error}", file=sys.stderr)
+        terminal.note(f"prejit: {error}")
         status = 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
-        print("prejit: interrupted", file=sys.stderr)
+        terminal.note("prejit: interrupted")
         status = 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
@@ -49,21 +50,21 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         if os.environ.get("PREJIT_TRACEBACK"):
             raise
         summary = "".join(traceback.format_exception_only(error)).strip()
-        print(f"prejit: {summary}\nRun with PREJIT_TRACEBACK=1 to see where.", file=sys.stderr)
+        terminal.note(f"prejit: {summary}\nRun with PREJIT_TRACEBACK=1 to see where.")
         status = 1
     sys.exit(status)
 
 
 def _run(arguments: list[str]) -> int:
     if arguments == ["--version"]:
-        print(f"prejit {prejit.__version__}")
+        terminal.say(f"prejit {prejit.__version__}")
         return 0
     if len(arguments) == 2 and arguments[0] in _HELP:
         arguments = [arguments[1], "--help"]
     if not arguments or arguments[0] in _HELP:
         listed = "".join(f"\n  {name:9}{summary}" for name, summary in COMMANDS.items())
         text = f"usage: prejit COMMAND [FLAGS]\n{listed}\n\n`prejit COMMAND --help` says more."
-        print(text, file=sys.stdout if arguments else sys.stderr)
+        (terminal.say if arguments else terminal.note)(text)
         return 0 if arguments else 2
     name = arguments[0]
     if name not in COMMANDS:
@@ -74,10 +75,10 @@ def _run(arguments: list[str]) -> int:
     values = flags.FlagValues()
     command.define_flags(values)
     if {"-h", "--help"} & set(arguments):
-        print(_help(command, values))
+        terminal.say(_help(command, values))
         return 0
     try:
-        operands = values(arguments)[1:]
+        operands = [terminal.path(operand) for operand in values(arguments)[1:]]
     except flags.Error as error:
         raise UsageError(f"{error}\nusage: prejit {command.USAGE}") from None
     status: int = command.run(operands, values)
@@ -99,4 +100,5 @@ def _format_warning(
     message: Warning | str, category: type[Warning], filename: str, lineno: int, line: Any = None
 ) -> str:
     inside = filename.startswith(os.path.dirname(prejit.__file__)) or "/jax/_src/" in filename
-    return f"prejit: warning: {'' if inside else f'{filename}:{lineno}: '}{message}\n"
+    where = "" if inside else f"{filename}:{lineno}: "
+    return printable_lines(f"prejit: warning: {where}{message}\n")

@@ -5,16 +5,15 @@ A .npy file is the next argument that no key names. PATH=FILE puts a file at or 
 With no inputs, the bundle runs on seeded samples.
 """
 
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 from absl import flags as absl_flags
 
 from prejit import runtime
-from prejit.cli import arrays, inputs
+from prejit.cli import arrays, inputs, terminal
 from prejit.cli.arrays import Array
-from prejit.errors import UsageError, suggest
+from prejit.errors import UsageError, printable, suggest
 from prejit.reports.table import table
 from prejit.runtime import dtypes
 from prejit.runtime.records import Leaf
@@ -26,8 +25,9 @@ _VALUES_SHOWN = 8
 
 def define_flags(flags: absl_flags.FlagValues) -> None:
     """Defines this command's flags."""
+    purpose = "Write the results to this .npz, .npy or .safetensors file, by their paths."
+    terminal.define_path(flags, "output", purpose)
     for name, meaning in (
-        ("output", "Write the results to this .npz, .npy or .safetensors file, by their paths."),
         ("entry", "The entry point, where the bundle has several."),
         ("target", "Run this variant, and not the best that this machine can run."),
     ):
@@ -52,25 +52,26 @@ def run(operands: list[str], flags: absl_flags.FlagValues) -> int:
         given = [each for operand in operands[1:] for each in inputs.read(operand)]
         index, values, unused = inputs.choose(entry.name, signatures, given)
         if unused:
-            _note(f"{entry.name} has no argument for {inputs.listing(list(map(str, unused)))}.")
+            listed = inputs.listing([printable(str(each)) for each in unused])
+            terminal.note(f"{printable(entry.name)} has no argument for {listed}.")
     else:
         random = np.random.default_rng(flags["seed"].value)
         index, values = 0, [inputs.sample(leaf, random) for leaf in signatures[0]]
         if values:
-            _note(f"No inputs were given: running on samples from seed {flags['seed'].value}.")
+            terminal.note(f"No inputs were given: running on samples from seed {flags.seed}.")
     paths = [leaf.path for leaf in entry.signatures[index].outputs]
     if output is not None:
         arrays.check_writable(output, len(paths))
     results = dict(zip(paths, map(_read, entry.call_flat(values, index)), strict=True))
     if output is not None:
         arrays.write(output, results)
-        print(f"Ran {entry.name} on {model.target}, and wrote {output}.")
+        terminal.say(f"Ran {printable(entry.name)} on {model.target}, and wrote {output}.")
     else:
-        print(f"Ran {entry.name} on {model.target}.")
+        terminal.say(f"Ran {printable(entry.name)} on {model.target}.")
         rows = [
             (path, dtypes.type_text(a.dtype, a.shape), _summary(a)) for path, a in results.items()
         ]
-        print(table((), rows, indent=2) if rows else "  It has no results.")
+        terminal.say(table((), rows, indent=2) if rows else "  It has no results.")
     return 0
 
 
@@ -83,10 +84,6 @@ def _entry_name(names: Sequence[str], wanted: str | None) -> str:
             f"There is no entry point {wanted!r}.{suggest(wanted, names)} The bundle has: {listed}."
         )
     return wanted or names[0]
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 def _read(result: object) -> Array:

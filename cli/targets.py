@@ -8,6 +8,7 @@ from typing import Any
 
 from absl import flags as absl_flags
 
+from prejit.cli import terminal
 from prejit.compiler import backends, catalogue
 from prejit.compiler.catalogue import Chip
 from prejit.compiler.config import CompilationConfig
@@ -36,10 +37,10 @@ def run(operands: list[str], flags: absl_flags.FlagValues) -> int:
         raise UsageError(f"Give at most one name, not {len(operands)}. Usage: prejit {USAGE}")
     if not operands:
         chips = [_chip_facts(chip) for chip in catalogue.chips()]
-        print(json.dumps(chips, indent=2) if flags.json else _listing())
+        terminal.say(json.dumps(chips, indent=2) if flags.json else _listing())
         return 0
     config = CompilationConfig.parse(operands[0])
-    print(json.dumps(_facts(config), indent=2) if flags.json else _explanation(config))
+    terminal.say(json.dumps(_facts(config), indent=2) if flags.json else _explanation(config))
     return 0
 
 

@@ -8,7 +8,7 @@ import os
 
 from absl import flags
 
-from prejit.cli import building
+from prejit.cli import building, terminal
 from prejit.errors import UsageError
 
 USAGE = "tune SOURCE... --output=F [--target=T] [--goal=steady|startup] [--tolerance=X]"
@@ -58,10 +58,11 @@ def run(operands: list[str], values: flags.FlagValues) -> int:
         goal=values.goal,
         tolerance=values.tolerance,
         inputs=values.inputs,
-        report=lambda line: print(line, flush=True),
+        report=terminal.say,
         **building.settings(values),
     )
     (earlier | found).save(values.output)
     ((scope, options),) = found.tables
-    print(f"Wrote {values.output} for {scope}{'' if options else ': the defaults are best'}.")
+    verdict = "" if options else ": the defaults are best"
+    terminal.say(f"Wrote {values.output} for {scope}{verdict}.")
     return 0

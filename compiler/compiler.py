@@ -5,7 +5,17 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from prejit.compiler import codegen, folding, linker, merging, objects, staging, usercode
+from prejit.compiler import (
+    codegen,
+    folding,
+    limits,
+    linker,
+    merging,
+    migration,
+    objects,
+    staging,
+    usercode,
+)
 from prejit.compiler.codegen.cache import Cache
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend.program import Program, ProgramError
@@ -137,6 +147,7 @@ class Compiler:
                     lowering = folding.fold(staging.place(program, config), self._fold)
                     before = first.setdefault(id(program), (config, lowering.signature))
                     _check_same_results(lowering.signature, *before)
+                    limits.check_plan(lowering)
                     own.append(make_unit(lowering, config, options, blobs))
                 except Exception as error:  # The user's code may raise anything.
                     failure, cause = f"{program.name}: {usercode.describe(error)}", cause or error
@@ -162,7 +173,8 @@ class Compiler:
             self.results[name] = TargetResult()
             try:
                 if any(name in each.targets for each in lowered):
-                    linked.append(linker.resolve(lowered, name, self._options))
+                    current = [migration.migrate(each, name) for each in lowered]
+                    linked.append(linker.resolve(current, name, self._options))
                 elif not any(name in each.targets for each in bundles):
                     has = ", ".join(sorted({t for each in inputs for t in each.targets})) or "none"
                     raise LinkError(

@@ -183,7 +183,10 @@ class Slices:
         if count not in sizes:
             near = (f"{size} ({spell(sizes[size])})" for size in _neighbours(count, sizes))
             devices = "1 device" if count == 1 else f"{count} devices"
-            raise InvalidError(f"no slice has exactly {devices}. Nearest: {' and '.join(near)}.")
+            raise InvalidError(
+                f"no slice has exactly {devices}. Nearest: {' and '.join(near)}. Shard the program "
+                "over that many."
+            )
         return sizes[count]
 
     def from_cloud_name(self, prefix: str, number: int) -> Layout | None:

@@ -1,5 +1,6 @@
 """XLA options, for all targets or for some."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,7 @@ class OptionSet:
             scope, _, name = key.rpartition("/")
             if not equals or not name:
                 raise UsageError(f"The option {flag!r} is not NAME=VALUE or TARGET/NAME=VALUE.")
+            text = os.path.expanduser(text)  # For a folder, such as xla_dump_to.
             scoped.append((VirtualDevice(scope) if scope else None, ((name, _value(text)),)))
         return cls(tuple(scoped))
 

@@ -10,7 +10,8 @@ import jax
 from jax.sharding import AbstractMesh, NamedSharding
 from jaxlib.mlir import ir
 
-from prejit.compiler.adapter import jaxprs, jit
+from prejit.compiler import array_layouts
+from prejit.compiler.adapter import chips, jaxprs, jit
 from prejit.compiler.config import CompilationConfig, VirtualDevice
 from prejit.compiler.frontend import meshes, pretence, tracing
 from prejit.compiler.frontend.function import FunctionProgram
@@ -22,6 +23,7 @@ from prejit.compiler.placement.flattening import Marks, flatten
 from prejit.compiler.placement.graph import Graph, PlacementError, Value
 from prejit.compiler.placement.partition import Stage, partition
 from prejit.compiler.target import Target
+from prejit.sharding import mlir, shardy, signature
 
 # With an explicit axis, each operation would get a sharding constraint.
 _ONE_DEVICE = meshes.ONE_DEVICE.update(axis_types=(jax.sharding.AxisType.Auto,))
@@ -29,11 +31,36 @@ _ONE_DEVICE = meshes.ONE_DEVICE.update(axis_types=(jax.sharding.AxisType.Auto,))
 
 def place(program: Program, config: CompilationConfig) -> Lowering:
     """Lowers a program for a config. It stays whole if all its regions are the default device."""
-    if not isinstance(program, FunctionProgram):
-        return program.place(config)
-    return program.lower(
-        _meshed_target(program, config), functools.partial(_split, program, config)
-    )
+    if isinstance(program, FunctionProgram):
+        target = _meshed_target(program, config)
+        lowering = program.lower(target, functools.partial(_lower, program, config))
+        asked = dict(getattr(program, "layouts", {}))
+    else:
+        lowering, asked = program.place(config), {}
+    for piece in lowering.pieces:
+        asked |= array_layouts.drop(piece.module)
+    array_layouts.warn(lowering.signature.entry, lowering.pieces[0].target.platform, asked)
+    return lowering
+
+
+def _lower(
+    program: FunctionProgram, config: CompilationConfig, target: Target, mesh: AbstractMesh
+) -> Lowering:
+    """Lowers a function under its context, to modules whose shapes are all static."""
+    with chips.shown_on_every_mesh(meshes.abstract_device(target)):
+        lowering = _split(program, config, target, mesh)
+    modules = {id(piece.module): piece.module for piece in lowering.pieces}
+    for key, module in modules.items():
+        if _calls_polymorphic_export(module):
+            modules[key] = mlir.refine(module)
+    pieces = (dataclasses.replace(p, module=modules[id(p.module)]) for p in lowering.pieces)
+    return dataclasses.replace(lowering, pieces=tuple(pieces))
+
+
+def _calls_polymorphic_export(module: ir.Module) -> bool:
+    """Such an export takes its symbolic sizes, or the platform, as constants."""
+    called = (each for each in signature.functions(module) if not signature.is_public(each))
+    return any("jax.global_constant" in str(each.attributes.get("arg_attrs")) for each in called)
 
 
 def _meshed_target(program: FunctionProgram, config: CompilationConfig) -> Target:
@@ -67,6 +94,7 @@ def _split(
         if named <= {default} and target == default.target and not (named and default.memory):
             whole = program.whole(target, mesh, traced)
             piece = dataclasses.replace(whole.pieces[0], first_device=default.index)
+            meshes.keep_explicit(piece.module, traced.jaxpr.in_avals, traced.jaxpr.out_avals)
             return dataclasses.replace(whole, pieces=(piece,))
     graph = flatten(traced.jaxpr, marks)
     for value, each in zip(graph.inputs, program.inputs, strict=True):
@@ -93,10 +121,11 @@ def _split(
 
 @contextlib.contextmanager
 def _as_if_on(target: Target) -> Iterator[None]:
-    """Shows code the target's platform, and its chip too unless a mesh is part of every type."""
+    """Shows code the target's platform and chip."""
     mesh = jax.sharding.get_abstract_mesh()
     with (
         pretence.as_if_on(target),
+        chips.shown_on_every_mesh(meshes.abstract_device(target)),
         jax.sharding.use_abstract_mesh(meshes.MeshRequest().fit(target) if mesh.empty else mesh),
     ):
         yield
@@ -218,6 +247,8 @@ class _Stages:
             lowered, module = tracing.lower(trace, edges.target)
         if self._is_resized(stage.device, edges.span):
             spans.resize(module, edges.span.shape if edges.span else {})
+        else:
+            shardy.mark_explicit(module, self._mesh.explicit_axes)
         return _Module(module, *jit.lowered_operands(lowered))
 
     def _is_resized(self, device: VirtualDevice, span: AbstractMesh | None) -> bool:

@@ -122,12 +122,20 @@ class Target:
             if self.layout is not None:
                 raise InvalidError(
                     f"it has {self.device_count} devices, but {count} are needed. "
-                    f"Leave out the layout to get as many: {self.platform}:{self.chip}."
+                    f"{self.advice_for(count)}."
                 )
             if not 1 <= count <= MAX_DEVICES:
                 raise InvalidError(f"a target has from 1 to {MAX_DEVICES} devices, not {count}.")
             layout = self.hardware.layouts.with_devices(count)
         return dataclasses.replace(self, layout=layout)
+
+    def advice_for(self, count: int) -> str:
+        """What to do with a program of `count` devices: a sentence, without its full stop."""
+        try:
+            layout = self.hardware.layouts.with_devices(count)
+            return f"Build for {Target(self.platform, self.chip, layout)}"
+        except (InvalidError, TargetError) as error:
+            return f"On {self.platform}:{self.chip}, {str(error).rstrip('.')}"
 
     def spellings(self) -> tuple[str, ...]:
         """Other lower-case names that parse to this target, under its canonical platform."""

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from prejit.errors import printable
 from prejit.reports import snapshot, units
 from prejit.reports.arrays import meshes, pattern, wildcard
 from prejit.reports.study import Call, Study, Variant
-from prejit.reports.table import printable, table
+from prejit.reports.table import table
 
 T = TypeVar("T")
 

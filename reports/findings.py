@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from prejit.errors import Error
-from prejit.reports.table import printable
+from prejit.errors import Error, printable
 
 Status = Literal["passed", "failed", "not checked"]
 

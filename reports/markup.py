@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from prejit.reports.table import printable
+from prejit.errors import printable
 
 
 @dataclass(frozen=True)

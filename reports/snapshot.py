@@ -4,10 +4,10 @@ import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 
+from prejit.errors import printable
 from prejit.reports import units
 from prejit.reports.arrays import Array, meshes
 from prejit.reports.study import Call
-from prejit.reports.table import printable
 from prejit.runtime.errors import FileError
 from prejit.runtime.files import StrPath, write_atomically
 

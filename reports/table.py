@@ -4,6 +4,8 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from prejit.errors import printable
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: int = 0) -> str:
     """Lays out rows under a header, leaving out columns that are empty in every row.
@@ -22,13 +24,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], indent: int = 0)
 
     text = "\n".join("  ".join(pad(line[i], i) for i in used).rstrip() for line in lines)
     return textwrap.indent(text, " " * indent)
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that a name from a file cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _width(text: str) -> int:

@@ -4,11 +4,11 @@ import collections
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from prejit.errors import UsageError, suggest
+from prejit.errors import UsageError, printable, suggest
 from prejit.reports import grid, units
 from prejit.reports.arrays import Array, fold, is_under, meshes
 from prejit.reports.study import Call, Study, studied
-from prejit.reports.table import printable, table
+from prejit.reports.table import table
 from prejit.runtime.bundle import Bundle
 from prejit.runtime.records import Collective
 

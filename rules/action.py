@@ -19,6 +19,7 @@ from prejit.compiler import codegen, linker, merging
 from prejit.compiler.objects import Object
 from prejit.compiler.options import OptionSet
 from prejit.compiler.tuning import Tuning
+from prejit.errors import printable_lines
 
 # Whatever reaches an action through --action_env and would steer JAX, XLA or libtpu.
 _STEERING = ("CUDA_", "JAX_", "LIBTPU_", "PJRT_", "TPU_", "XLA_")
@@ -114,7 +115,8 @@ def _run(arguments: list[str]) -> int:
             errors = [str(error)]
     for message in [*(f"warning: {warning.message}" for warning in caught), *errors]:
         # Paths are given from the workspace's root, because the sandbox is about to vanish.
-        print(f"{request.label}: {message}".replace(os.getcwd() + os.sep, ""), file=sys.stderr)
+        text = f"{request.label}: {message}".replace(os.getcwd() + os.sep, "")
+        print(printable_lines(text), file=sys.stderr)
     return 1 if errors else 0
 
 

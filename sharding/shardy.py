@@ -1,14 +1,15 @@
 """Reads Shardy's meshes and shardings: the `sdy` dialect's attributes."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
+from prejit.sharding import signature
 from prejit.sharding.annotation import Annotation
-from prejit.sharding.spec import Mesh, Sharding, ShardingError
+from prejit.sharding.spec import Mesh, Sharding, ShardingError, Spec
 
 EXPLICIT_AXES = "prejit.explicit_axes"
 """The attribute of a module that lists JAX's Explicit mesh axes, which Shardy does not record."""
@@ -43,7 +44,12 @@ class Reader:
 
     def meshes(self) -> list[Mesh]:
         """The module's named meshes that have axes."""
-        return [mesh for mesh in map(self._mesh, self._meshes.values()) if isinstance(mesh, Mesh)]
+        return [mesh for _, mesh in self.named_meshes()]
+
+    def named_meshes(self) -> list[tuple[str, Mesh]]:
+        """The same, each after its symbol."""
+        read = ((symbol, self._mesh(attribute)) for symbol, attribute in self._meshes.items())
+        return [(symbol, mesh) for symbol, mesh in read if isinstance(mesh, Mesh)]
 
     def find(self, attributes: Any) -> Annotation | None:
         """The sharding among the attributes of an argument or a result, if there is one."""
@@ -114,6 +120,41 @@ def mark_explicit(module: ir.Module, axes: Iterable[str]) -> None:
     with module.context:
         if names := [ir.StringAttr.get(str(name)) for name in axes]:
             module.operation.attributes[EXPLICIT_AXES] = ir.ArrayAttr.get(names)
+
+
+def declare_results(module: ir.Module, main: Any, specs: Sequence[Spec]) -> None:
+    """Gives each result that has no sharding the one that its type has on the Explicit axes.
+
+    JAX leaves them to propagation, and then names what XLA chose by the result's type.
+    """
+    count = module.operation.attributes.get("mhlo.num_partitions")
+    size = count.value if isinstance(count, ir.IntegerAttr) else 1
+    named = {axis for spec in specs for axes in spec for axis in axes}
+    meshes = (each for each in Reader(module).named_meshes() if each[1].explicit)
+    fitting = [(s, m) for s, m in meshes if m.size == size and named <= set(m.explicit)]
+    if not fitting:
+        return
+    symbol, mesh = fitting[0]
+    is_closed, slots = mesh.explicit == mesh.names, signature.results(main)
+    with module.context:
+        for slot, spec in zip(slots, specs, strict=True):
+            is_fixed = "sdy.sharding" in slot.attributes and size > 1
+            if is_fixed or not isinstance(slot.type, ir.RankedTensorType):
+                continue
+            rows = [*spec, *[()] * (slot.type.rank - len(spec))]  # A random key has more.
+            unused = [a for a in mesh.explicit if not is_closed and not any(a in r for r in rows)]
+            slot.attributes["sdy.sharding"] = sdy.TensorShardingAttr.get(
+                ir.FlatSymbolRefAttr.get(symbol),
+                [sdy.DimensionShardingAttr.get(_references(row), is_closed) for row in rows],
+                _references(unused),
+            )
+        main.attributes["res_attrs"] = ir.ArrayAttr.get(
+            [ir.DictAttr.get(slot.attributes) for slot in slots]
+        )
+
+
+def _references(axes: Iterable[str]) -> list[Any]:
+    return [sdy.AxisRefAttr.get(axis) for axis in axes]
 
 
 def _part(mesh: Mesh, axis: Any) -> _Part:

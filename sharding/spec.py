@@ -188,6 +188,21 @@ class Sharding:
         spec = _find_spec(mesh, self.tiles, self.holdings)
         return self if spec is None else Sharding(self.tiles, self.holdings, mesh, spec)
 
+    def typed_as(self, declared: "Sharding") -> "Sharding":
+        """The same sharding, whose spec also has the Explicit axes of size 1 that `declared` has.
+
+        They split nothing, so XLA forgets them, but they are part of the array's type in JAX.
+        """
+        mesh = self.mesh
+        if mesh is None or mesh != declared.mesh or self.spec is None or declared.spec is None:
+            return self
+        idle = {name for name, size in mesh.axes if size == 1 and name in mesh.explicit}
+        spec = []
+        for own, given in zip(self.spec, declared.spec, strict=True):
+            cuts = tuple(axis for axis in given if axis not in idle)
+            spec.append(given + own[len(cuts) :] if own[: len(cuts)] == cuts else own)
+        return Sharding(self.tiles, self.holdings, mesh, tuple(spec))
+
     def __str__(self) -> str:
         if self.spec is not None and any(self.spec):
             entries = (axes[0] if len(axes) == 1 else axes or None for axes in self.spec)

@@ -17,18 +17,7 @@ from prejit.runtime.files import StrPath, write_atomically
 DEFAULT_SIZE = 4 << 30
 
 _ENTRY = re.compile(r"[0-9a-f]{64}\.kernel")
-_SOURCES = (
-    "compiler/adapter/xla.py",
-    "compiler/backends/*.py",
-    "compiler/catalogue.*",
-    "compiler/codegen/*.py",
-    "compiler/layouts.py",
-    "compiler/target.py",
-    "runtime/codec.py",
-    "runtime/features.py",
-    "runtime/records.py",
-    "sharding/*.py",
-)
+_SOURCES = (".py", ".toml")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +38,7 @@ class Cache:
     def __post_init__(self) -> None:
         if type(self.max_size) is not int or self.max_size < 0:
             raise UsageError(f"A cache's max_size is a number of bytes, not {self.max_size!r}.")
-        object.__setattr__(self, "directory", Path(self.directory).absolute())
+        object.__setattr__(self, "directory", Path(os.path.expanduser(self.directory)).absolute())
 
     @classmethod
     def default(cls) -> "Cache | None":
@@ -103,7 +92,11 @@ class Cache:
 
 @functools.cache
 def _sources() -> bytes:
-    """The digest of the parts of prejit that have a say in an outcome."""
-    package = Path(__file__).parents[2]
-    paths = sorted(path for pattern in _SOURCES for path in package.glob(pattern))
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).digest()
+    """The digest of all of prejit's source, any of which may have a say in an outcome."""
+    package, digest = Path(__file__).parents[2], hashlib.sha256()
+    found = os.walk(package, followlinks=True)  # In a checkout, its folders are links.
+    paths = (Path(folder, name) for folder, _, names in found for name in names)
+    for path in sorted(path for path in paths if path.suffix in _SOURCES):
+        content = path.read_bytes()
+        digest.update(os.fsencode(f"{path.relative_to(package)}\0{len(content)}\0") + content)
+    return digest.digest()

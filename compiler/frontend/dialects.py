@@ -30,32 +30,33 @@ def to_stablehlo(module: ir.Module, label: str) -> ir.Module:
     return module
 
 
-def lower_the_rest(module: ir.Module, label: str) -> None:
-    """Folds away the operations of other dialects, as XLA does, or refuses the first that stays."""
-    for passes in ("", "canonicalize", "func.func(shape-legalize-to-stablehlo),canonicalize"):
-        if passes:
-            try:
-                mlir.run_passes(module, passes, label)
-            except mlir.ModuleError:
-                break
+def lower_the_rest(module: ir.Module, label: str) -> ir.Module:
+    """Folds away the operations of other dialects, as XLA does, or refuses one that stays."""
+    _convert_constants(module)
+    if _foreign(module):
+        mlir.run_passes(module, "canonicalize", label)
         _convert_constants(module)
-        if not _foreign(module):
-            return
-    for op in _foreign(module)[:1]:
-        remedy = "Convert the module to StableHLO"
-        if op.name.startswith(("cf.", "scf.")):
-            remedy = "Write loops and branches with stablehlo.while, stablehlo.if or stablehlo.case"
+    if not (left := _foreign(module)):
+        return module
+    try:  # Writing an artifact turns computations on shapes into StableHLO.
+        return mlir.parse(mlir.serialize(module), trusted=True)
+    except mlir.ModuleError:
         raise ProgramError(
-            f"{label}{line(op.location)}: {op.name} is not StableHLO, and XLA cannot compile it. "
-            f"{remedy}."
-        )
+            f"{label}{line(left[0].location)}: {left[0].name} is not StableHLO, and XLA cannot "
+            "compile it. Convert the module to StableHLO."
+        ) from None
 
 
 def merge_blocks(module: ir.Module, label: str) -> None:
     """Leaves each function one block, or refuses the branch that prevents it."""
     if any(len(function.regions[0].blocks) > 1 for function in signature.functions(module)):
         mlir.run_passes(module, "canonicalize", label)
-        lower_the_rest(module, label)
+    for op in mlir.walk(module):
+        if op.successors:
+            raise ProgramError(
+                f"{label}{line(op.location)}: {op.name} is not StableHLO, and XLA cannot compile "
+                "it. Write loops and branches with stablehlo.while, stablehlo.if or stablehlo.case."
+            )
 
 
 def refuse_recursion(module: ir.Module, label: str) -> None:
@@ -84,9 +85,7 @@ def line(location: ir.Location) -> str:
 
 
 def _foreign(module: ir.Module) -> list[ir.Operation]:
-    """Branches come first, since they are why the others remain."""
-    found = [op for op in mlir.walk(module) if not op.name.startswith(_PORTABLE)]
-    return sorted(found, key=lambda op: not op.name.startswith(("cf.", "scf.")))
+    return [op for op in mlir.walk(module) if not op.name.startswith(_PORTABLE)]
 
 
 def _convert_constants(module: ir.Module) -> None:
@@ -114,20 +113,20 @@ def _inline_resources(module: ir.Module, label: str) -> None:
     for op in mlir.walk(module):
         if not op.name.endswith(".constant"):
             continue
-        shown = op.get_asm(large_elements_limit=0, use_local_scope=True, print_generic_op_form=True)
-        if "sparse<" in str(shown):
+        try:
+            value = op.attributes["value"]
+        except (KeyError, TypeError, ValueError):  # Old bindings raise on reading a complex value.
+            continue
+        text = "" if isinstance(value, ir.DenseElementsAttr) else str(value)
+        if text.startswith("sparse<"):
             raise ProgramError(
                 f"{label}{line(op.location)}: XLA takes no sparse constant. Write it as dense<...>."
             )
-        try:
-            value = op.attributes["value"]
-        except (TypeError, ValueError):  # Old bindings raise on reading a complex value.
-            continue
-        if not isinstance(value, ir.DenseResourceElementsAttr):
+        if not text.startswith("dense_resource<"):
             continue
         if blobs is None:
             blobs = dict(_BLOB.findall(str(module).rpartition("\n{-#")[2]))
-        name = str(value).removeprefix("dense_resource<").rpartition("> : ")[0]
+        name = text.removeprefix("dense_resource<").rpartition("> : ")[0]
         op.attributes["value"] = _dense(op, name, blobs.get(name), label)
 
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import jax
 
-from prejit.compiler.frontend import convention, export_module, signatures
+from prejit.compiler.frontend import convention, export_module, meshes, signatures
 from prejit.compiler.frontend.program import Lowering, Program, ProgramError
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
 from prejit.errors import suggest
-from prejit.sharding import mlir, shardy
+from prejit.sharding import mlir
 from prejit.sharding.collection import Value, collect
 
 _VARIABLE = re.compile(r"\b[^\W\d]\w*\b(?!\()")
@@ -51,7 +51,7 @@ class ExportedProgram(Program):
             self._prepared[platform] = self._prepare(platform)
         data, arguments = self._prepared[platform]
         module = mlir.parse(data, trusted=True)
-        shardy.mark_explicit(module, _explicit_axes(exported))
+        meshes.keep_explicit(module, exported.in_avals, exported.out_avals)
         convention.check_devices(collect(module, name=self._label), target, self._label)
         args, kwargs = exported.in_tree.unflatten(self._inputs)
         described = signatures.describe(
@@ -86,11 +86,6 @@ class ExportedProgram(Program):
         )
         data = bytes(exported.mlir_module_serialized)
         return mlir.guarded(self._label, export_module.prepare, data, expected, self._label)
-
-
-def _explicit_axes(exported: Any) -> list[str]:
-    meshes = (aval.sharding.mesh for aval in (*exported.in_avals, *exported.out_avals))
-    return sorted({axis for mesh in meshes for axis in mesh.explicit_axes})
 
 
 def _deserialize(source: Any, label: str | None) -> tuple[Any, str | None]:

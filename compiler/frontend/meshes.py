@@ -2,19 +2,23 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 from jax.experimental.layout import Format
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, NamedSharding
+from jaxlib.mlir import ir
 
 from prejit.compiler.frontend import formats
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
 from prejit.errors import suggest
 from prejit.runtime.dtypes import type_text
+from prejit.sharding import shardy
+from prejit.sharding.collection import find_entry
+from prejit.sharding.spec import Spec
 
 # JAX takes a memory kind only as part of a sharding, and a sharding only with a mesh that has axes.
 ONE_DEVICE = AbstractMesh((1,), ("device",))
@@ -72,20 +76,21 @@ class MeshRequest:
         elastic = any(size < 0 for _, size in self.axes)
         if count % fixed or (count != fixed and not elastic):
             need = f"a multiple of {fixed}" if elastic else fixed
-            remedy = "" if elastic else ", or give one axis of a dict mesh the size -1"
+            remedy = "" if elastic else ". Or give one axis of a dict mesh the size -1"
             raise ProgramError(
                 f"the mesh {dict(self.axes)} needs {need} devices, but {target} has {count}. "
-                f"Use a target with that many{remedy}."
+                f"{target.advice_for(fixed)}{remedy}."
             )
         return AbstractMesh(
             tuple(size if size > 0 else count // fixed for _, size in self.axes),
             tuple(name for name, _ in self.axes),
             self.types,
-            abstract_device=_abstract_device(target),
+            abstract_device=abstract_device(target),
         )
 
 
-def _abstract_device(target: Target) -> AbstractDevice:
+def abstract_device(target: Target) -> AbstractDevice:
+    """The target's chip, as a mesh carries it."""
     chip = target.hardware
     common = chip.device_kind, chip.cores, jax_platform(target)
     if chip.compute_capability:
@@ -96,6 +101,21 @@ def _abstract_device(target: Target) -> AbstractDevice:
 def jax_platform(target: Target) -> str:
     """What `device.platform` and `jax.default_backend()` say on the target."""
     return {"cuda": "gpu"}.get(target.platform, target.platform)
+
+
+def keep_explicit(module: ir.Module, arguments: Iterable[Any], results: Iterable[Any]) -> None:
+    """Writes into a module what the types of its arguments and results say of Explicit axes."""
+    types = [each.sharding for each in results]
+    used = [each.mesh for each in (*(a.sharding for a in arguments), *types) if each is not None]
+    if axes := sorted({str(axis) for mesh in used for axis in mesh.explicit_axes}):
+        shardy.mark_explicit(module, axes)
+        specs = [() if each is None else _explicit_spec(each) for each in types]
+        shardy.declare_results(module, find_entry(module, "main"), specs)
+
+
+def _explicit_spec(sharding: NamedSharding) -> Spec:
+    rows = (entry if isinstance(entry, tuple) else (entry,) for entry in sharding.spec.partitions)
+    return tuple(tuple(str(a) for a in row if a in sharding.mesh.explicit_axes) for row in rows)
 
 
 def is_sharding(value: Any) -> bool:

@@ -151,7 +151,7 @@ class _Flattener:
         fixed, carry = operands[: whole - carried], operands[whole - carried : whole]
         # The index is an operand and not part of the code, so that iterations share their kernels.
         index_type = jax.typeof(np.zeros(1, np.uint32))
-        take = _trace(scan, _take, [Value(index_type), *operands[whole:]])
+        take = _trace(scan, _take, [Value(index_type), *operands[whole:]]) if length else None
         rows: list[tuple[Value, ...]] = [()] * length
         for step in reversed(range(length)) if scan.params["reverse"] else range(length):
             index = Value(index_type, constant=np.array([step], np.uint32))

@@ -9,6 +9,9 @@ class Error(Exception):
     The message names the cause and the remedy, and reads well without a traceback.
     """
 
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
+
 
 class UsageError(Error, ValueError):
     """A name, flag or option was given wrongly. The command line exits with 2."""
@@ -16,6 +19,21 @@ class UsageError(Error, ValueError):
 
 class BuildWarning(UserWarning):
     """The build succeeded, but probably not as its author meant."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a name from a file cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def printable_lines(text: str) -> str:
+    """The same for text of several lines."""
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:

@@ -1,0 +1,48 @@
+"""Refuses a program whose plan would not fit a bundle, before any of its code is generated."""
+
+from jaxlib.mlir import ir
+
+from prejit.compiler.frontend.program import Lowering, ProgramError
+from prejit.runtime import archive, codec
+from prejit.runtime.records import Kernel, Port
+from prejit.sharding.collection import Collection, Value, collect
+
+_SURELY_FITS = 1000  # Arrays or devices. Below this, reading the modules again is a waste.
+
+
+def check_plan(lowering: Lowering) -> None:
+    """Measures a draft of the plan. The compiler's choices can only make the real one longer."""
+    arrays = len(lowering.signature.inputs) + len(lowering.outputs) + len(lowering.constants)
+    devices = max(piece.target.device_count or _declared(piece.module) for piece in lowering.pieces)
+    if max(arrays, devices) < _SURELY_FITS:
+        return
+    modules = {id(piece.module): piece.module for piece in lowering.pieces}
+    drafts = tuple(dict.fromkeys(_draft(collect(module)) for module in modules.values()))
+    if excess := archive.excess(codec.encode(drafts)):
+        raise ProgramError(
+            f"its plan {excess}. Stack some arguments or results into larger arrays."
+        )
+
+
+def _declared(module: ir.Module) -> int:
+    count = module.operation.attributes.get("mhlo.num_partitions")
+    return count.value if isinstance(count, ir.IntegerAttr) else 1
+
+
+def _draft(found: Collection) -> Kernel:
+    def port(value: Value) -> Port:
+        layout = "{" + ",".join(map(str, reversed(range(len(value.shape))))) + "}"
+        return Port(value.shape, value.dtype, value.sharding, layout, value.memory)
+
+    parameters, results = (tuple(map(port, side)) for side in (found.arguments, found.results))
+    return Kernel(
+        target="",
+        module="",
+        options=(),
+        code="",
+        device_order=tuple(range(found.device_count)),
+        parameters=parameters,
+        results=results,
+        aliases=(),
+        handlers=(),
+    )
