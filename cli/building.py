@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from prejit.cli import terminal
+from prejit.cli import paths, terminal
 from prejit.errors import UsageError
 
 
@@ -15,15 +15,15 @@ def define_flags(values: flags.FlagValues, default_targets: str, generates: bool
     flags.DEFINE_multi_string(
         "target", [], f"A target, or several with commas. Default: {default_targets}.", values
     )
-    terminal.define_path(values, "output", "The file to write.", short_name="o")
+    paths.define_flag(values, "output", "The file to write.", short_name="o")
     flags.DEFINE_multi_string("option", [], "An XLA option: [TARGET/]NAME=VALUE.", values)
-    terminal.define_path(values, "tuning", "A file that `prejit tune` wrote.")
+    paths.define_flag(values, "tuning", "A file that `prejit tune` wrote.")
     flags.DEFINE_bool(
         "keep_going", False, "If some targets fail, write the others, and exit with 1.", values
     )
     if generates:
         flags.DEFINE_integer("jobs", None, "Kernels to generate at once.", 1, flag_values=values)
-        terminal.define_path(values, "cache", "The folder that caches code, or `off`.")
+        paths.define_flag(values, "cache", "The folder that caches code, or `off`.")
 
 
 def define_source_flags(values: flags.FlagValues) -> None:

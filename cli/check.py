@@ -8,7 +8,7 @@ import os
 
 from absl import flags as absl_flags
 
-from prejit.cli import terminal
+from prejit.cli import paths, terminal
 from prejit.errors import UsageError
 from prejit.reports import check
 from prejit.runtime.files import write_atomically
@@ -24,8 +24,8 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         "max_replicated": "The largest array that may be whole on each of several devices.",
     }.items():
         absl_flags.DEFINE_string(name, None, purpose, flag_values=flags)
-    terminal.define_path(flags, "snapshot", "A file that the final shardings must match.")
-    terminal.define_path(flags, "junit", "Also write the findings to this file, as JUnit XML.")
+    paths.define_flag(flags, "snapshot", "A file that the final shardings must match.")
+    paths.define_flag(flags, "junit", "Also write the findings to this file, as JUnit XML.")
     for name, purpose in {
         "forbid": "Collectives that must not appear. Repeat it, or separate them with commas.",
         "target": "Check only this variant. Repeat it for several.",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prejit.cli import arrays, terminal
+from prejit.cli import arrays
 from prejit.cli.arrays import Array
 from prejit.errors import suggest
 from prejit.runtime import dtypes
@@ -42,7 +42,7 @@ def read(operand: str) -> list[Input]:
     root, file = "", operand
     if "=" in operand and not os.path.exists(operand):
         root, file = operand.split("=", 1)
-    file = terminal.path(file)
+    file = os.path.expanduser(file)
     content = arrays.read(file)
     if not isinstance(content, dict):
         return [Input(file, root or None, content)]

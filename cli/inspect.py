@@ -13,7 +13,7 @@ from typing import Any
 
 from absl import flags as absl_flags
 
-from prejit.cli import terminal
+from prejit.cli import paths, terminal
 from prejit.errors import UsageError, printable
 from prejit.reports import page, plain, text
 from prejit.reports.arrays import Array
@@ -43,7 +43,7 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
     """Defines this command's flags."""
     absl_flags.DEFINE_bool("all", False, "List everything, without folding.", flag_values=flags)
     absl_flags.DEFINE_bool("json", False, "Print JSON.", flag_values=flags)
-    terminal.define_path(flags, "html", "Write a page to this file.")
+    paths.define_flag(flags, "html", "Write a page to this file.")
     absl_flags.DEFINE_string("entry", None, "A module's function to show.", flag_values=flags)
     absl_flags.DEFINE_multi_string(
         "target", [], "Show only this variant. Repeat it for several.", flag_values=flags

@@ -8,8 +8,6 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from absl import flags
-
 import prejit
 from prejit.cli import terminal
 from prejit.errors import Error, UsageError, printable_lines, suggest
@@ -72,20 +70,26 @@ def _run(arguments: list[str]) -> int:
             f"Unknown command {name!r}.{suggest(name, COMMANDS)} Use one of: {', '.join(COMMANDS)}."
         )
     command = importlib.import_module(f"prejit.cli.{name}")
+    if not hasattr(command, "define_flags"):  # It reads its own, to run where absl is missing.
+        return int(command.main(arguments[1:]))
+    from absl import flags
+
     values = flags.FlagValues()
     command.define_flags(values)
     if {"-h", "--help"} & set(arguments):
         terminal.say(_help(command, values))
         return 0
     try:
-        operands = [terminal.path(operand) for operand in values(arguments)[1:]]
+        operands = [os.path.expanduser(operand) for operand in values(arguments)[1:]]
     except flags.Error as error:
         raise UsageError(f"{error}\nusage: prejit {command.USAGE}") from None
     status: int = command.run(operands, values)
     return status
 
 
-def _help(command: Any, values: flags.FlagValues) -> str:
+def _help(command: Any, values: Any) -> str:
+    from absl import flags
+
     described = (
         flags.text_wrap(
             f"--{name}: {values[name].help.splitlines()[0].rstrip(';')}", 100, "      ", "  "

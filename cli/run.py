@@ -11,7 +11,7 @@ import numpy as np
 from absl import flags as absl_flags
 
 from prejit import runtime
-from prejit.cli import arrays, inputs, terminal
+from prejit.cli import arrays, inputs, paths, terminal
 from prejit.cli.arrays import Array
 from prejit.errors import UsageError, printable, suggest
 from prejit.reports.table import table
@@ -26,7 +26,7 @@ _VALUES_SHOWN = 8
 def define_flags(flags: absl_flags.FlagValues) -> None:
     """Defines this command's flags."""
     purpose = "Write the results to this .npz, .npy or .safetensors file, by their paths."
-    terminal.define_path(flags, "output", purpose)
+    paths.define_flag(flags, "output", purpose)
     for name, meaning in (
         ("entry", "The entry point, where the bundle has several."),
         ("target", "Run this variant, and not the best that this machine can run."),
@@ -59,10 +59,10 @@ def run(operands: list[str], flags: absl_flags.FlagValues) -> int:
         index, values = 0, [inputs.sample(leaf, random) for leaf in signatures[0]]
         if values:
             terminal.note(f"No inputs were given: running on samples from seed {flags.seed}.")
-    paths = [leaf.path for leaf in entry.signatures[index].outputs]
+    names = [leaf.path for leaf in entry.signatures[index].outputs]
     if output is not None:
-        arrays.check_writable(output, len(paths))
-    results = dict(zip(paths, map(_read, entry.call_flat(values, index)), strict=True))
+        arrays.check_writable(output, len(names))
+    results = dict(zip(names, map(_read, entry.call_flat(values, index)), strict=True))
     if output is not None:
         arrays.write(output, results)
         terminal.say(f"Ran {printable(entry.name)} on {model.target}, and wrote {output}.")

@@ -60,8 +60,12 @@ class Cache:
         return dataclasses.replace(outcome, cached=True)
 
     def put(self, job: Job, outcome: Outcome) -> None:
-        """Keeps a success, unless it was to write dumps. A failure may have been the machine's."""
-        if "xla_dump_to" in dict(job.options):
+        """Keeps a success. A failure may have been the machine's.
+
+        Nothing is kept of a job that is to write dumps, or whose code suits this machine's GPU.
+        """
+        options = dict(job.options)
+        if "xla_dump_to" in options or options.get("prejit_cuda_live_gpu"):
             return
         data = files.encode_outcomes([outcome])
         if outcome.binary is not None and len(data) <= self.max_size:
