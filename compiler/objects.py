@@ -12,7 +12,7 @@ from prejit.runtime.files import StrPath
 from prejit.runtime.records import Blob, Constant, Options, Signature, Stage
 from prejit.sharding.spec import Sharding
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "object.json"
 
 

@@ -12,7 +12,8 @@ from prejit.compiler.objects import Object, Unit
 from prejit.compiler.target import Target
 from prejit.errors import Error, suggest
 from prejit.runtime.dtypes import stored_type, type_text
-from prejit.runtime.records import Leaf
+from prejit.runtime.fingerprints import Fingerprint, record
+from prejit.runtime.records import Leaf, Signature
 from prejit.sharding import mlir, signature
 
 
@@ -42,7 +43,7 @@ class Definition:
     def type(self) -> FunctionType:
         """What it takes and returns."""
         described = self.home.signature(self.unit)
-        return FunctionType(*(tuple(map(_leaf_text, side)) for side in described[-2:]))
+        return FunctionType(*(tuple(map(_leaf_text, side)) for side in described[4:6]))
 
     def __str__(self) -> str:
         return f"{self.unit.entry}{self.type} in {self.home.name}"
@@ -90,7 +91,7 @@ class SymbolTable:
         seen: dict[tuple[Any, ...], Definition] = {}
         for each in self.definitions:
             described = each.home.signature(each.unit)
-            key = described.entry, described.arguments, each.type.arguments
+            key = described.entry, _callers_view(described), each.type.arguments
             if (first := seen.setdefault(key, each)) is not each:
                 raise self._twice(first, each)
 
@@ -150,6 +151,14 @@ class SymbolTable:
             f"duplicate symbol {first.unit.entry!r} for {self._config}: {first}, and {second}. "
             "Keep one for this target, or give one another name=."
         )
+
+
+def _callers_view(described: Signature) -> tuple[Any, ...]:
+    """All that a call can pick a signature by, beside its arrays' shapes and dtypes."""
+    stored = [index for node in described.arguments for index in (node.cls, node.value)]
+    parts, roots = record([Fingerprint(described.parts, at) for at in stored if at >= 0])
+    nodes = tuple(node[:5] for node in described.arguments)
+    return nodes, parts, tuple(roots), tuple(leaf.weak_type for leaf in described.inputs)
 
 
 def _leaf_text(leaf: Leaf) -> str:

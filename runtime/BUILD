@@ -25,7 +25,15 @@ BUNDLE = [
 
 VALUES = [
     "adapter.py",
+    "bytecode.py",
+    "classes.py",
     "dtypes.py",
+    "fingerprints.py",
+    "homes.py",
+    "opening.py",
+    "parameters.py",
+    "revival.py",
+    "stand_ins.py",
     "trees.py",
 ]
 
@@ -63,7 +71,7 @@ package_library(
     deps = [":records"],
 )
 
-# Element types and pytrees, which the compiler must read as the runtime will.
+# Element types, pytrees and static values, which the compiler must read as the runtime will.
 package_library(
     name = "values",
     srcs = VALUES,

@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import operator
+import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from prejit.runtime import adapter, clients, cluster, trees
-from prejit.runtime.adapter import Shortcut
-from prejit.runtime.dispatch import Dispatch
+from prejit.runtime import adapter, cluster, leaves
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.overload import Overload, SignatureInfo
-from prejit.runtime.replay import MANY_BOUND, Replay
+from prejit.runtime.parameters import Call, CallWarning
+from prejit.runtime.repeater import Made, Repeater
+from prejit.runtime.trees import Match, Tree
 
 T = TypeVar("T")
 
@@ -36,7 +38,6 @@ class Entry:
         self._bound = tuple(bound)
         self._derived: weakref.WeakSet[Entry] = weakref.WeakSet()
         self._forget_calls()
-        clients.reset_when_jax_arrives(self)
 
     # A property, so that no Python frame stands between the caller and the dispatcher.
     __call__: Callable[..., Any] = property(operator.attrgetter("call"))  # type: ignore[assignment]
@@ -51,27 +52,29 @@ class Entry:
 
         Args:
             value: The argument's pytree. A leaf may be a callback that is given a tuple of
-                slices and returns that part of the array. Writable numpy arrays are copied.
+                slices and returns that part of the array. Numpy arrays are copied.
             arg: The argument's position or name.
         """
 
-        def check(overload: Overload) -> tuple[trees.Tree, trees.Match]:
-            argument = overload.parameters.find(arg)
-            found = trees.match(argument, value)
-            values = overload.check(found.leaves, argument.tree.leaves)
-            return argument.tree, found._replace(leaves=values)
+        def check(overload: Overload) -> tuple[Tree, Match, list[Any]]:
+            (name, tree), match = overload.parameters.find(arg), Match(overload.trees)
+            match.visit(tree, value, name)
+            return tree, match, overload.check(match.leaves, tree.leaves)
 
-        overload, (tree, found) = self._choose(check, any_will_do=True)
+        overload, (tree, match, values) = self._fitting(check)[0]
+        weak = map(leaves.is_weak, match.leaves, overload.signature.inputs[tree.leaves.start :])
         with self._in_our_words():
-            placed = list(map(overload.put, found.leaves, tree.leaves))
-        return trees.build(tree, iter(placed), found.classes, is_argument=True)
+            placed = list(map(overload.put, values, tree.leaves, weak))
+        return match.build(tree, iter(placed), is_argument=True)
 
     def bind(self, *args: Any) -> "Entry":
         """Fixes the leading arguments, such as weights, so that calls do not pay to check them."""
         first = len(self._bound)
         placed = [self.put(value, position) for position, value in enumerate(args, first)]
         for overload in self._overloads:
-            for argument in overload.parameters.positional[first : first + len(args)]:
+            for argument in map(
+                overload.parameters.find, overload.parameters.order[first : first + len(args)]
+            ):
                 if any(overload.signature.inputs[n].donated for n in argument.tree.leaves):
                     raise ArgumentError(
                         f"{self.name}: argument {argument.name} is donated, so it cannot be "
@@ -84,13 +87,15 @@ class Entry:
     def put_flat(self, leaves: Sequence[Any], signature: int = 0) -> list[Any]:
         """Places a value for each input of one of `signatures`, for `call_flat`."""
         overload = self._open()[signature]
-        return [overload.put(value, number) for number, value in enumerate(overload.check(leaves))]
+        values = overload.check(leaves, weakness=False)
+        return [overload.put(value, number) for number, value in enumerate(values)]
 
     def call_flat(self, leaves: Sequence[Any], signature: int = 0) -> list[Any]:
         """Runs one of `signatures` on a value for each input. Returns one for each output."""
         overload = self._open()[signature]
         with self._in_our_words():
-            return overload.executor.finish(overload.run(overload.check(leaves))[1])
+            values = overload.check(leaves, weakness=False)
+            return overload.executor.finish(overload.run(values)[1])
 
     def load(self) -> None:
         """Loads the code of every signature now, and not at its first call."""
@@ -105,84 +110,94 @@ class Entry:
                     output.block_until_ready()
 
     def reset(self) -> None:
-        """Starts afresh, so that results suit a process that has since imported jax."""
+        """Starts afresh, to suit a process that has since imported jax, or is a forked child."""
         self._forget_calls()
-        for overload in self._overloads:
-            vars(overload).pop("executor", None)
+        if self._overloads:  # In a child, bound arrays move to its own client, without a copy.
+            self._bound = tuple(self.put(value, at) for at, value in enumerate(self._bound))
 
     def close(self) -> None:
         """Lets go of the code and of bound arguments."""
         for entry in self._derived:
             entry.close()
         self._overloads, self._bound = [], ()
-        self._dispatch.forget()
+        for repeater in (self._repeater, *(route.repeater for route in self._routes)):
+            repeater.forget()
         self._forget_calls()
 
     def __repr__(self) -> str:
         return f"Entry({self.name!r}, {len(self._overloads)} signature(s))"
 
     def _forget_calls(self) -> None:
-        self._replay: Replay | None = None
-        donates = any(leaf.donated for each in self._overloads for leaf in each.signature.inputs)
+        self._routes: list[Any] = []
         switch = functools.partial(setattr, self, "call")
-        self._dispatch = Dispatch(self.name, self._full_call, self._explain, switch, donates)
+        self._repeater = Repeater(
+            self.name, self._overloads, self._first_call, self._explain, switch
+        )
 
-    def _full_call(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Any, Shortcut | None]:
-        if (replay := self._replay) and (repeated := replay((args, kwargs))):
-            return repeated[0], None
+    def _first_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Made:
+        """A call of a kind that the entry's own dispatcher does not know."""
+        made = self._full_call(args, kwargs)
+        if not made.call.repeats or not made.overload.trees.has_statics:
+            return made
+        from prejit.runtime import routes
+
+        if not self._routes and not routes.is_needed(made):
+            return made
+        route = routes.Route((args, kwargs), made.call.is_array)
+        route.repeater = Repeater(
+            self.name,
+            self._overloads,
+            lambda arrays, _: routes.packed(self._full_call(*route.arguments(arrays))),
+            lambda error, arrays, _: self._explain(error, *route.arguments(arrays)),
+            functools.partial(setattr, route, "call"),
+        )
+        self._routes = [route, *self._routes[: routes.MAX_ROUTES - 1]]
+        self.call = routes.router(self._routes, self._repeater.call_safely)
+        return made._replace(call=made.call._replace(repeats=False))
+
+    def _full_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Made:
+        if self._repeater.is_stale:
+            self.reset()
         with self._in_our_words():
-            overload, (found, values) = self._choose(lambda o: self._check_call(o, args, kwargs))
-            given, outputs = overload.run(values)
-        result = overload.result(outputs, found.classes)
-        if not found.in_order:
-            return result, None
-        passed = overload.parameters.dynamic[: len(self._bound)]
-        bound = passed[-1].tree.leaves.stop if passed else 0
-        shortcut = overload.shortcut(found.leaves, given, outputs, result, bound)
-        replay_only = bound >= MANY_BOUND or len(overload.executor.executables) > 1
-        if (shortcut is None or replay_only) and len(self._overloads) == 1:
-            call = args, kwargs
-            suits = Replay.suits(call, found.leaves[bound:], result, outputs)
-            self._replay = Replay(overload, call, given, result, bound) if suits else None
-            if suits and replay_only:
-                self.call, shortcut = self._call_in_python, None
-        return result, shortcut
-
-    def _call_in_python(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._full_call(args, kwargs)[0]
+            overload, call = self._choose(args, kwargs)
+            if call.warning:
+                warnings.warn(f"{self.name}: {call.warning}", CallWarning, _caller_level())
+            given, outputs = overload.run(call.values)
+        finished = overload.executor.finish(outputs)
+        result = call.match.build(overload.trees.results, iter(finished))
+        return Made(overload, call, given, outputs, finished, result)
 
     def _explain(self, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Exception:
         """Nothing has run, so the full checks can look for the argument that XLA refused."""
         with self._in_our_words():
-            overload, (_, values) = self._choose(lambda o: self._check_call(o, args, kwargs))
-            overload.place(values)
+            overload, call = self._choose(args, kwargs)
+            overload.place(call.values)
         return cluster.explain(error)
 
-    def _check_call(
-        self, overload: Overload, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[trees.Match, list[Any]]:
-        found = overload.parameters.match((*self._bound, *args), kwargs)
-        return found, overload.check(found.leaves)
+    def _choose(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Overload, Call]:
+        """The signature that a call fits best."""
+        whole, bound = (*self._bound, *args), len(self._bound)
+        fitting = self._fitting(lambda each: each.parameters.bind(whole, kwargs, each.check, bound))
+        if len(fitting) == 1:
+            return fitting[0]
+        distances = [overload.distance(call) for overload, call in fitting]
+        if (count := distances.count(min(distances))) > 1:
+            raise ArgumentError(
+                f"{self.name}: {count} signatures fit this call. Pass its static arguments "
+                "too, and numpy values in place of Python numbers and callbacks."
+            )
+        return fitting[distances.index(min(distances))]
 
-    def _choose(
-        self, check: Callable[[Overload], T], any_will_do: bool = False
-    ) -> tuple[Overload, T]:
-        """The signature that passes `check`, and what that returned."""
+    def _fitting(self, check: Callable[[Overload], T]) -> list[tuple[Overload, T]]:
+        """The signatures that pass `check`, and what that returned. There is at least one."""
         fitting, refusals = [], []
         for overload in self._open():
             try:
                 fitting.append((overload, check(overload)))
             except ArgumentError as error:
                 refusals.append(str(error))
-        if len(fitting) == 1 or (fitting and any_will_do):
-            return fitting[0]
         if fitting:
-            raise ArgumentError(
-                f"{self.name}: {len(fitting)} signatures fit this call. Pass its static arguments "
-                "too, and numpy values in place of Python numbers and callbacks."
-            )
+            return fitting
         reasons = list(dict.fromkeys(refusals))
         if len(reasons) > 1:
             reasons = ["\n  ".join([f"none of its {len(refusals)} signatures fits:", *reasons])]
@@ -203,3 +218,11 @@ class Entry:
             raise error if named else ArgumentError(f"{self.name}: {error}") from None
         except adapter.XlaError as error:
             raise cluster.explain(error) from None
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the first frame outside the runtime."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    return level

@@ -1,5 +1,7 @@
 """Checks the value of one argument against the leaf that the bundle was built for."""
 
+import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +14,15 @@ from prejit.runtime.placing import Index, Placement
 from prejit.runtime.records import Leaf
 
 _SCALARS = (bool, int, float, complex)
+_NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
+_SAFE = {"float32": 1e38, "float64": 1e308, "bfloat16": 1e38, "float16": 6e4}
 _BUILT = "the bundle was built for"
 
 
-def checked(value: Any, leaf: Leaf) -> Any:
+def checked(value: Any, leaf: Leaf, narrows: bool = False) -> Any:
     """Returns the value as a device array, a numpy array or a callback, of the leaf's type.
+
+    If `narrows` is set, a 64-bit numpy value passes for its 32-bit kind, as in JAX without x64.
 
     Raises:
         ArgumentError: It has another type. The message starts with the leaf's path.
@@ -35,9 +41,51 @@ def checked(value: Any, leaf: Leaf) -> Any:
         found = value.aval
     else:
         found = value = _native_order(value)
+        if narrows and value.shape == shape and _NARROWED.get(value.dtype.name) == leaf.dtype:
+            return value.astype(dtype)
     if found.shape != shape or found.dtype != dtype:
         raise _mismatch(leaf, found.shape, found.dtype)
     return value
+
+
+def is_weak(value: Any, leaf: Leaf) -> bool:
+    """Whether JAX would give a value a weak type. A callback has whichever the leaf has."""
+    if type(value) is adapter.ArrayType:
+        return bool(value.aval.weak_type)
+    if isinstance(value, np.ndarray | np.generic):
+        return bool(getattr(value, "weak_type", False))
+    if callable(value) and not hasattr(value, "shape"):
+        return leaf.weak_type
+    return isinstance(value, _SCALARS) and not isinstance(value, bool)
+
+
+def check_weakness(value: Any, leaf: Leaf) -> None:
+    """Refuses a value of the other weakness than a leaf for which that changes the results."""
+    if is_weak(value, leaf) == leaf.weak_type:
+        return
+    typed, weak = f"a typed {leaf.dtype}", f"a weakly typed {leaf.dtype}, as a Python number is"
+    found, wanted = (typed, weak) if leaf.weak_type else (weak, typed)
+    remedy = f"Pass numpy.asarray({leaf.path}, '{leaf.dtype}')"
+    if leaf.weak_type:
+        remedy = "Pass a weakly typed array" if leaf.shape else f"Pass {leaf.path}.item()"
+    raise ArgumentError(
+        f"argument {leaf.path} is {found}, but {_BUILT} {wanted}, and the function computes in "
+        f"other dtypes for each. {remedy}, or add a signature for this type to the build."
+    )
+
+
+def distance(value: Any, leaf: Leaf) -> int:
+    """How far a value that fits a leaf is from having just its type. The nearest signature wins."""
+    if isinstance(value, _SCALARS) and not isinstance(value, np.generic):
+        dtype = dtypes.stored_type(leaf)[1]
+        usual = dtype.kind == np.asarray(value).dtype.kind and dtype.itemsize >= 4 * (
+            dtype.kind != "b"
+        )
+    else:
+        usual = not isinstance(
+            value, np.ndarray | np.generic
+        ) or value.dtype.name not in _NARROWED.keys() - {leaf.dtype}
+    return 2 * (not usual) + (is_weak(value, leaf) != leaf.weak_type)
 
 
 def place(value: Any, leaf: Leaf, placement: Placement, copy: bool = False) -> Array:
@@ -51,7 +99,7 @@ def place(value: Any, leaf: Leaf, placement: Placement, copy: bool = False) -> A
         return placement.from_callback(_checking(value, leaf, placement))
     if value.dtype == dtypes.FLOAT0:
         value = np.zeros(value.shape, placement.dtype)
-    return placement.from_host(value, copy and value.flags.writeable)
+    return placement.from_host(value, copy)
 
 
 def _native_order(host: Host) -> Host:
@@ -93,15 +141,26 @@ def _scalar(value: complex, leaf: Leaf, dtype: np.dtype[Any]) -> Host:
     room = next((i for i, name in enumerate(("bool", "int", "float")) if name in dtype.name), 3)
     if kind > room or leaf.shape or dtypes.key_implementation(leaf):
         raise _mismatch(leaf, (), _SCALARS[kind].__name__)
-    try:
-        converted = np.asarray(value, dtype)
-        if room != 1 or int(converted) == value:
+    with contextlib.suppress(OverflowError):
+        if room == 1:
+            fits = int(converted := np.asarray(value, dtype)) == value
+        elif abs(value) < _SAFE.get(leaf.dtype, 0):
+            return np.asarray(value, dtype)
+        else:
+            with np.errstate(over="ignore"):
+                converted = np.asarray(value, dtype)
+            fits = room == 0 or _is_near(complex(converted), complex(value))
+        if fits:
             return converted
-    except OverflowError:
-        pass
     raise ArgumentError(
         f"argument {leaf.path} is {value}, which does not fit {dtype}. Rebuild with a wider dtype."
     )
+
+
+def _is_near(rounded: complex, exact: complex) -> bool:
+    """Whether rounding has not overflowed: to infinity, to NaN, or to a small type's largest."""
+    pairs = (rounded.real, exact.real), (rounded.imag, exact.imag)
+    return all(not math.isfinite(b) or abs(a - b) <= max(abs(b) / 2, 1) for a, b in pairs)
 
 
 def _mismatch(leaf: Leaf, shape: tuple[int, ...], dtype: object) -> ArgumentError:

@@ -1,17 +1,21 @@
 """One signature of an entry point: checks a call, runs it, and says how to repeat it quickly."""
 
+import copy as copying
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, dtypes, leaves, trees
+from prejit.runtime import adapter, dtypes, leaves
 from prejit.runtime.adapter import Array, Shortcut
+from prejit.runtime.dispatch import epoch
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.executor import Executor, Library
+from prejit.runtime.parameters import Call, Parameters
 from prejit.runtime.placing import Placement
 from prejit.runtime.records import Variant
+from prejit.runtime.trees import Trees
 from prejit.sharding.spec import Shape, Sharding
 
 
@@ -47,25 +51,27 @@ class Overload:
         self._library, self._variant, self._index = library, variant, index
         self.signature = library.bundle.signature(index)
         try:
-            self.parameters = trees.Parameters(self.signature)
-            self._results = trees.parse(self.signature.results, len(self.signature.outputs))
+            self.trees = Trees(self.signature)
+            self.parameters = Parameters(self.trees)
         except ValueError as error:
             raise library.bundle.damaged(str(error)) from None
+        self._loaded: tuple[object, Executor] | None = None
 
-    @functools.cached_property
+    @property
     def executor(self) -> Executor:
-        """The plan, loaded."""
-        bundle, where = self._library.bundle, (self._variant, self._index)
-        try:
-            return Executor(
-                self._library, self.signature, bundle.plan(*where), bundle.schedule(*where)
-            )
-        except ValueError as error:
-            raise self._library.bundle.damaged(str(error)) from None
+        """The plan, loaded: again once jax is imported, and in a forked child."""
+        now, bundle, where = epoch(), self._library.bundle, (self._variant, self._index)
+        if not self._loaded or self._loaded[0] != now:
+            try:
+                loaded = bundle.plan(*where), bundle.schedule(*where)
+                self._loaded = now, Executor(self._library, self.signature, *loaded)
+            except ValueError as error:
+                raise bundle.damaged(str(error)) from None
+        return self._loaded[1]
 
     def info(self) -> SignatureInfo:
         """Describes the signature, without loading any code."""
-        entry, parameters, _, _, inputs, outputs = self.signature
+        entry, parameters, _, _, inputs, outputs = self.signature[:6]
         found = self._library.bundle.schedule(self._variant, self._index)
         firsts = [copies[0] if copies else None for copies in found.given[: len(inputs)]]
         described = tuple(
@@ -80,21 +86,39 @@ class Overload:
         )
         return SignatureInfo(entry, parameters, described[: len(inputs)], described[len(inputs) :])
 
-    def check(self, values: Sequence[Any], numbers: range | None = None) -> list[Any]:
+    def check(
+        self, values: Sequence[Any], numbers: range | None = None, weakness: bool = True
+    ) -> list[Any]:
         """Checks the values of the inputs with those numbers, by default all."""
-        inputs = self.signature.inputs
+        inputs, narrows = self.signature.inputs, self.signature.narrows
         expected = inputs if numbers is None else inputs[numbers.start : numbers.stop]
         if len(values) != len(expected):
             raise ArgumentError(f"takes {len(expected)} arrays, but {len(values)} were given.")
-        return [leaves.checked(value, leaf) for value, leaf in zip(values, expected, strict=True)]
+        checked = []
+        for value, leaf in zip(values, expected, strict=True):
+            checked.append(leaves.checked(value, leaf, narrows))
+            if leaf.strict and weakness:
+                leaves.check_weakness(value, leaf)
+        return checked
 
-    def put(self, value: Any, number: int) -> Any:
+    def distance(self, call: Call) -> tuple[bool, int]:
+        """How far a call that fits is from being just the one that was built for."""
+        return bool(call.warning), sum(
+            map(leaves.distance, call.match.leaves, self.signature.inputs)
+        )
+
+    def put(self, value: Any, number: int, weak: bool = False) -> Any:
         """Places the checked value of one input where the first stage that reads it runs."""
-        copies = self.executor.schedule.given[number]
-        if not copies or self.signature.inputs[number].dtype == "float0":
-            return value
+        copies, leaf = self.executor.schedule.given[number], self.signature.inputs[number]
+        if not copies or leaf.dtype == "float0":
+            if not isinstance(value, np.ndarray):
+                return value
+            return value.item() if weak and not leaf.shape else value.copy()
         placement = self.executor.placements[copies[0]]
-        return leaves.place(value, self.signature.inputs[number], placement, copy=True)
+        if weak:
+            placement = copying.copy(placement)
+            placement.aval = adapter.aval(placement.shape, placement.dtype, True)
+        return leaves.place(value, leaf, placement, copy=True)
 
     def run(self, values: Sequence[Any]) -> tuple[dict[int, Array], list[Array]]:
         """Runs on checked values. Returns the placed inputs, by copy, and the plain outputs."""
@@ -112,10 +136,6 @@ class Overload:
         if any(leaf.donated for leaf in inputs):
             self._check_donations(given)
         return given
-
-    def result(self, outputs: Sequence[Array], classes: Mapping[int, Any]) -> Any:
-        """The pytree of results."""
-        return trees.build(self._results, iter(self.executor.finish(outputs)), classes)
 
     def samples(self) -> list[Any]:
         """Zeros for every input."""
@@ -141,7 +161,7 @@ class Overload:
         executor, inputs = self.executor, self.signature.inputs
         plan = executor.schedule
         flat, treedef = adapter.dispatch_registry().flatten(result)
-        if len(plan.steps) != 1 or plan.outputs != plan.steps[0].results:
+        if len(plan.steps) != 1 or plan.outputs != plan.steps[0].results or not executor.is_direct:
             return None
         if list(map(id, flat)) != list(map(id, outputs)):
             return None
@@ -160,6 +180,7 @@ class Overload:
             if on_device and value is not given[copy]:
                 return None
             plain = isinstance(value, np.ndarray | np.generic) and not placement.memory
+            plain = plain and value.dtype.itemsize == placement.dtype.itemsize  # Not narrowed.
             placers.append(functools.partial(self._place_again, number, placement))
             converted.append(None if on_device or plain else True)
         held, used = {**executor.constants, **given}, set(own)
@@ -178,7 +199,9 @@ class Overload:
     def _place_again(self, number: int, placement: Placement, value: Any) -> Array:
         leaf = self.signature.inputs[number]
         try:
-            return leaves.place(leaves.checked(value, leaf), leaf, placement)
+            return leaves.place(
+                leaves.checked(value, leaf, self.signature.narrows), leaf, placement
+            )
         except ArgumentError as error:
             raise ArgumentError(f"{self.signature.entry}: {error}") from None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from prejit.sharding.spec import Shape, Sharding
 
-FORMAT = 1
+FORMAT = 2
 
 COLLECTIVES = (
     "all-gather",
@@ -32,7 +32,8 @@ class Leaf(NamedTuple):
     """One array among a signature's arguments or results.
 
     `dtype` is a numpy name, `float0`, or `key<IMPLEMENTATION>` for JAX's random keys, which the
-    code takes and returns as their `uint32` data.
+    code takes and returns as their `uint32` data. `strict` is set if the function computes
+    something else for an argument whose weakness is not `weak_type`.
     """
 
     path: str
@@ -40,6 +41,25 @@ class Leaf(NamedTuple):
     dtype: str
     donated: bool = False
     weak_type: bool = False
+    strict: bool = False
+
+
+class Part(NamedTuple):
+    """One object in a fingerprint. See `prejit.runtime.fingerprints`.
+
+    Attributes:
+        kind: What sort of object it is, or `unknown`.
+        text: Its value or its name. For an unknown one, what it is.
+        fields: What it holds, each by a name and its position among the parts.
+        proofs: If there are any, sharing one makes two parts equal, in place of equal `text`.
+        home: Where a class or a function was defined, as `module:name`.
+    """
+
+    kind: str
+    text: str = ""
+    fields: tuple[tuple[str, int], ...] = ()
+    proofs: tuple[str, ...] = ()
+    home: str = ""
 
 
 class Node(NamedTuple):
@@ -50,10 +70,15 @@ class Node(NamedTuple):
             `object` (a class registered with JAX) or `static` (a value fixed at build time).
         size: The number of children.
         keys: Each child's dictionary key or attribute name, where it has one.
-        label: The name of the class, which is compared and never imported. For a dictionary
-            whose keys JSON cannot hold, `repr`: `keys` then has their text.
-        static: The text of a static value, or of an object's static fields.
-        source: For a node among the results, the argument node of the same class, else -1.
+        label: The name of the class, which is never imported. For a dictionary whose keys JSON
+            cannot hold, `repr`: `keys` then has their text.
+        static: The text of a static value, or of an object's static fields. Format 1 has
+            nothing else to compare them by.
+        source: For a node among the results, the argument node that is rebuilt alike, else -1.
+        cls: Which of `Signature.parts` is the node's class.
+        value: Which is its static value or its static fields.
+        untraced: Which is that value as it was before the trace, if the trace changed it.
+        attributes: The name of each static field that is a dataclass's, and which part it is.
     """
 
     kind: str
@@ -62,10 +87,40 @@ class Node(NamedTuple):
     label: str = ""
     static: str = ""
     source: int = -1
+    cls: int = -1
+    value: int = -1
+    untraced: int = -1
+    attributes: tuple[tuple[str, int], ...] = ()
+
+
+class Parameter(NamedTuple):
+    """One parameter of a function, whether or not the build gave it an argument.
+
+    Attributes:
+        name: Its name, which for `*args` and `**kwargs` includes the stars.
+        by_position: Whether a call may give it by position.
+        default: Which of `Signature.parts` is its default, or -1 if it has none.
+    """
+
+    name: str
+    by_position: bool = True
+    default: int = -1
 
 
 class Signature(NamedTuple):
-    """One way to call an entry point. `arguments` is the tree of `(args, kwargs)`."""
+    """One way to call an entry point.
+
+    Attributes:
+        entry: The entry point's name.
+        parameters: The name of each argument that the build gave by position.
+        arguments: The tree of `(args, kwargs)`.
+        results: The tree of the results.
+        inputs: The leaves of `arguments`.
+        outputs: The leaves of `results`.
+        declared: The function's own parameters, if they are known.
+        parts: The fingerprints of the classes, static values and defaults.
+        narrows: Whether it was built without x64, so that 64-bit numpy arguments are narrowed.
+    """
 
     entry: str
     parameters: tuple[str, ...]
@@ -73,6 +128,9 @@ class Signature(NamedTuple):
     results: tuple[Node, ...]
     inputs: tuple[Leaf, ...]
     outputs: tuple[Leaf, ...]
+    declared: tuple[Parameter, ...] = ()
+    parts: tuple[Part, ...] = ()
+    narrows: bool = False
 
 
 class Requirements(NamedTuple):

@@ -38,6 +38,7 @@ class Replay:
         fixed = {copy: given[copy] for own in executor.schedule.given[:bound] for copy in own}
         self._run = executor.fixing(fixed)
         self._bound = {id(array): array for array in fixed.values()}
+        self._narrows = overload.signature.narrows
         self._donates = any(leaf.donated for leaf in inputs)
         copies = executor.schedule.given[bound : len(inputs)]
         held = {
@@ -69,10 +70,19 @@ class Replay:
                 return None
             given = dict(zip(self._copies, held, strict=True))
             for number, leaf, places in self._others:
-                value = leaves.checked(flat[number], leaf)
+                value = leaves.checked(flat[number], leaf, self._narrows)
+                if leaf.strict:
+                    leaves.check_weakness(flat[number], leaf)
                 for copy, placement in places:
                     given[copy] = leaves.place(value, leaf, placement)
-        except (ArgumentError, AttributeError, TypeError, ValueError, adapter.XlaError):
+        except (
+            ArgumentError,
+            AttributeError,
+            TypeError,
+            ValueError,
+            RecursionError,
+            adapter.XlaError,
+        ):
             return None
         if self._donates and not self._may_donate(given):
             return None

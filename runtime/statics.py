@@ -1,4 +1,8 @@
-"""Text for values that are fixed at build time, the same in every process."""
+"""Text for values that are fixed at build time, the same in every process.
+
+Reports show it, and signatures of format 1 are compared by it, so it must not change. Different
+values can have the same text: later signatures are compared by `prejit.runtime.fingerprints`.
+"""
 
 import contextlib
 import enum
@@ -64,6 +68,8 @@ def _atom(value: Any) -> str | None:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.dtype | numpy.generic):
         return str(value)
+    if numpy and type(value).__name__ == "ArrayImpl":
+        value = numpy.asarray(value)
     if numpy and isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
         digest = hashlib.sha256(value.tobytes()).hexdigest()[:16]
         return f"{value.dtype}{list(value.shape)}:{digest}" if value.shape else str(value)

@@ -1,20 +1,19 @@
 """Matches a call's pytrees against a signature's, and builds the pytree of its results.
 
-No class is ever looked up by name. A class among the results is taken from the arguments where
-the build saw the same one there. Otherwise a plain container with the same fields stands in for
-it, and is accepted wherever the class would be.
+Classes and static values are left to `prejit.runtime.classes`, which most bundles never import.
 """
 
 import collections
 import functools
-import keyword
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prejit.runtime import adapter
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.records import Node, Signature
-from prejit.runtime.statics import static_text
+
+if TYPE_CHECKING:
+    from prejit.runtime.classes import Classes
 
 MAX_DEPTH = 100
 
@@ -39,20 +38,6 @@ class Argument(NamedTuple):
     tree: Tree
 
 
-class Match(NamedTuple):
-    """The leaves of a call.
-
-    Attributes:
-        leaves: In the signature's order.
-        in_order: Whether that is the order in which the call itself flattens.
-        classes: What rebuilds each argument node of a class of the caller's, by node position.
-    """
-
-    leaves: list[Any]
-    in_order: bool
-    classes: dict[int, Any]
-
-
 def parse(nodes: Sequence[Node], leaves: int) -> Tree:
     """Nests a list of nodes that has that many leaves, or raises ValueError."""
     remaining = iter(enumerate(nodes))
@@ -75,82 +60,78 @@ def parse(nodes: Sequence[Node], leaves: int) -> Tree:
     return tree
 
 
-class Parameters:
-    """The arguments that a signature takes."""
+class Trees:
+    """The arguments and the results of a signature. Raises ValueError if they are malformed.
+
+    Attributes:
+        has_statics: Whether a call or a result can hold a static value.
+    """
 
     def __init__(self, signature: Signature) -> None:
-        by_position, by_name = parse(signature.arguments, len(signature.inputs)).children
-        pairs = zip(signature.parameters, by_position.children, strict=True)
-        self.positional = [Argument(*pair) for pair in pairs]
-        named = zip(by_name.node.keys, by_name.children, strict=True)
-        self.keywords = [Argument(str(name), tree) for name, tree in named]
-        self.dynamic = [each for each in self.positional if each.tree.node.kind != "static"]
+        self.signature = signature
+        self.arguments = parse(signature.arguments, len(signature.inputs))
+        self.results = parse(signature.results, len(signature.outputs))
+        nodes = signature.arguments + signature.results
+        self.has_statics = bool(signature.parts) or any(node.static for node in nodes)
+        if not all(-1 <= index < len(signature.parts) for index in _references(signature)):
+            raise ValueError("a signature names a fingerprint that it does not have")
 
-    def find(self, arg: int | str) -> Argument:
-        """An argument by its position or its name."""
-        for position, argument in enumerate(self.positional + self.keywords):
-            if arg == argument.name or (arg == position and position < len(self.positional)):
-                return argument
-        raise ArgumentError(f"there is no argument {arg!r}. The arguments are {self}.")
+    @functools.cached_property
+    def classes(self) -> "Classes":
+        """What compares and makes the signature's classes and static values."""
+        from prejit.runtime.classes import Classes
 
-    def match(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Match:
-        """Flattens a call. Static arguments are either all left out or all passed."""
-        by_name = sum(argument.name in kwargs for argument in self.positional)
-        expected = self.positional if len(args) + by_name > len(self.dynamic) else self.dynamic
-        given = dict(zip((argument.name for argument in expected), args, strict=False))
-        everything = self.positional + self.keywords
-        unknown = kwargs.keys() - {each.name for each in everything} | kwargs.keys() & given.keys()
-        if len(args) > len(expected) or unknown:
-            extra = f"argument {min(unknown)!r}" if unknown else f"{len(args)} arguments"
-            raise ArgumentError(f"did not expect {extra}. It takes {self}.")
-        given.update(kwargs)
-        leaves: list[Any] = []
-        classes: dict[int, Any] = {}
-        in_order = not by_name
-        for argument in everything:
-            if argument.name in given:
-                found = match(argument, given[argument.name])
-                leaves += found.leaves
-                classes.update(found.classes)
-                in_order &= found.in_order
-            elif argument.tree.node.kind != "static":
-                raise ArgumentError(f"argument {argument.name} is missing. It takes {self}.")
-        return Match(leaves, in_order, classes)
-
-    def __str__(self) -> str:
-        names = [each.name for each in self.positional] + [f"{k.name}=" for k in self.keywords]
-        return f"({', '.join(names)})"
+        return Classes(self.signature.parts)
 
 
-def match(argument: Argument, value: Any) -> Match:
-    """Flattens one argument, or raises ArgumentError with the path of what differs."""
-    node = argument.tree.node
-    if node.kind == "static":
-        if static_text(value) != node.static:
-            raise ArgumentError(
-                f"argument {argument.name} is {value!r}, but it was fixed to {node.static} at "
-                "build time. Leave it out, or add a signature for this value to the build."
-            )
-        return Match([], False, {})
-    matcher = _Matcher()
-    matcher.visit(argument.tree, value, argument.name)
-    return Match(matcher.leaves, matcher.in_order, matcher.classes)
+def _references(signature: Signature) -> Iterator[int]:
+    for node in (*signature.arguments, *signature.results):
+        if node.kind != "leaf":
+            yield from (node.cls, node.value, node.untraced, *(at for _, at in node.attributes))
+    yield from (each.default for each in signature.declared)
+    yield from (at for part in signature.parts for _, at in part.fields)
 
 
-class _Matcher:
-    def __init__(self) -> None:
-        self.registry = adapter.tree_registry()
+class Match:
+    """Flattens the arguments of one call, and keeps what building its results will need.
+
+    Attributes:
+        leaves: The arrays so far, in the signature's order.
+        in_order: Whether that is the order in which the arguments themselves flatten.
+        is_array: For each leaf of the arguments, whether it is in `leaves` or is static.
+        statics: The static fields of each node so far, and `...` for each static argument or leaf.
+        nodes: What rebuilds each node of the caller's own class, or each static one, by position.
+        proved: The objects that were found equal to the signature's parts, by position.
+    """
+
+    def __init__(self, trees: Trees) -> None:
+        self._trees, self._registry = trees, adapter.tree_registry()
         self.leaves: list[Any] = []
-        self.classes: dict[int, Any] = {}
         self.in_order = True
+        self.is_array: list[bool] = []
+        self.statics: list[Any] = []
+        self.nodes: dict[int, Any] = {}
+        self.proved: dict[int, Any] = {}
 
     def visit(self, tree: Tree, value: Any, path: str) -> None:
-        node, opened = tree.node, self.registry.flatten_one_level(value)
+        """Flattens a value, or raises ArgumentError with the path of what differs."""
+        node = tree.node
+        if node.kind == "static":
+            self._trees.classes.check_value(node, value, path, self.proved)
+            self.nodes[tree.position] = value
+            self.statics.append(...)
+            try:
+                self.is_array += [False] * len(self._registry.flatten(value)[0])
+            except (TypeError, ValueError, RecursionError):
+                self.in_order = False
+            return
+        opened = self._registry.flatten_one_level(value)
         if node.kind == "leaf" and opened is None:
             self.leaves.append(value)
+            self.is_array.append(True)
             return
         if node.kind == "leaf" or opened is None or (value is None) != (node.kind == "none"):
-            raise _differs(path, f"is {_found(value)}", node)
+            raise differs(path, value, node)
         children, static = list(opened[0]), opened[1]
         if type(value) in _DICTIONARY_TYPES and (node.keys or node.kind in _DICTIONARIES):
             keys = list(value) if isinstance(value, collections.OrderedDict) else sorted(value)
@@ -158,17 +139,48 @@ class _Matcher:
             own_class = type(value).__name__.lower() == node.kind and order == sorted(order)
             self.in_order &= order == sorted(order)
             children = [children[position] for position in order]
+        elif node.kind in _DICTIONARIES:
+            raise differs(path, value, node)
         else:
-            own_class = _check_class(node, value, static, path)
+            plain = value is None or type(value) in (tuple, list)
+            own_class = not plain and self._trees.classes.check(
+                node, value, static, path, self.proved
+            )
         if len(children) != node.size:
-            raise _differs(path, f"has {len(children)} items", node)
+            raise differs(path, value, node, f" that has {len(children)} items")
         if own_class:
-            self.classes[tree.position] = type(value), static
+            self.nodes[tree.position] = type(value), static
+            self.statics += [static] * (node.kind == "object")
         by_attribute = node.kind in ("namedtuple", "object") and node.keys
         for key, subtree, child in zip(
             node.keys or range(node.size), tree.children, children, strict=True
         ):
             self.visit(subtree, child, f"{path}.{key}" if by_attribute else f"{path}[{key!r}]")
+
+    def build(self, tree: Tree, leaves: Iterator[Any], is_argument: bool = False) -> Any:
+        """Builds the results, or an argument again."""
+        node = tree.node
+        if node.kind == "leaf":
+            return next(leaves)
+        children = [self.build(child, leaves, is_argument) for child in tree.children]
+        if (source := tree.position if is_argument else node.source) in self.nodes:
+            own = self.nodes[source]
+            return own if node.kind == "static" else join(own, children)
+        if node.kind in ("none", "list", "tuple"):
+            return {"none": None, "list": children, "tuple": tuple(children)}[node.kind]
+        if node.kind in ("dict", "ordereddict") and not node.label:
+            kind = dict if node.kind == "dict" else collections.OrderedDict
+            return kind(zip(node.keys, children, strict=True))
+        return self._trees.classes.make(node, children, self.proved)
+
+
+def join(node_data: tuple[type, Any], children: Sequence[Any]) -> Any:
+    """The node of a class, with its static data, that has these children."""
+    registry = adapter.tree_registry()
+    slots = [registry.flatten(0)[1]] * len(children)
+    return adapter.TreeDef.from_node_data_and_children(registry, node_data, slots).unflatten(
+        children
+    )
 
 
 def _order(node: Node, keys: Sequence[Any], path: str) -> list[int]:
@@ -188,84 +200,12 @@ def _order(node: Node, keys: Sequence[Any], path: str) -> list[int]:
     return [positions[key] for key in node.keys]
 
 
-def _check_class(node: Node, value: Any, static: Any, path: str) -> bool:
-    """Checks a container that is not matched by key. Returns whether it is the class built for."""
-    name = type(value).__name__
-    if node.kind in _DICTIONARIES:
-        raise _differs(path, f"is {_found(value)}", node)
-    if value is None or type(value) in (tuple, list):
-        return False
-    if isinstance(value, tuple) and static is type(value):
-        if node.keys and value._fields != node.keys:  # type: ignore[attr-defined]
-            raise _differs(path, f"is {_found(value)} with other fields", node)
-        return name == node.label
-    if node.kind != "object" or name != node.label:
-        raise _differs(path, f"is {_found(value)}", node)
-    if static_text(static) != node.static:
-        raise ArgumentError(
-            f"argument {path} is a {name} with the static fields {static_text(static)}, but the "
-            f"bundle was built for {node.static}. Rebuild with these."
-        )
-    return True
-
-
-def _found(value: Any) -> str:
-    return "None" if value is None else f"a {type(value).__name__}"
-
-
-def _differs(path: str, found: str, node: Node) -> ArgumentError:
+def differs(path: str, value: Any, node: Node, detail: str = "") -> ArgumentError:
+    """The error for a value that is not the container, or the array, that a node is."""
+    found = "None" if value is None else f"a {type(value).__name__}{detail}"
     name = node.kind if node.label in ("", "repr") else node.label
     items = ", ".join(map(str, node.keys[:8])) or f"{node.size} items"
     wanted = {"leaf": "an array", "none": "None"}.get(node.kind, f"a {name} of {items}")
     return ArgumentError(
-        f"argument {path} {found}, but the bundle was built for {wanted}. Pass that, or rebuild."
+        f"argument {path} is {found}, but the bundle was built for {wanted}. Pass that, or rebuild."
     )
-
-
-def build(
-    tree: Tree, leaves: Iterator[Any], classes: Mapping[int, Any], is_argument: bool = False
-) -> Any:
-    """Builds the results, or an argument again, with the `classes` that matching found."""
-    node = tree.node
-    if node.kind == "leaf":
-        return next(leaves)
-    children = [build(child, leaves, classes, is_argument) for child in tree.children]
-    if (source := tree.position if is_argument else node.source) in classes:
-        registry = adapter.tree_registry()
-        slots = [registry.flatten(0)[1]] * node.size
-        treedef = adapter.TreeDef.from_node_data_and_children(registry, classes[source], slots)
-        return treedef.unflatten(children)
-    if node.kind in ("none", "list"):
-        return children if node.kind == "list" else None
-    if node.kind in ("namedtuple", "object") and len(node.keys) == node.size:
-        if (stand_in := _stand_in(node.label, node.keys)) is not None:
-            return stand_in(*children)
-    elif node.kind not in _DICTIONARIES:
-        return tuple(children)
-    items = zip(
-        map(_literal, node.keys) if node.label == "repr" else node.keys, children, strict=True
-    )
-    if node.kind == "defaultdict":
-        return collections.defaultdict(None, items)
-    return dict(items) if node.kind == "dict" else collections.OrderedDict(items)
-
-
-@functools.lru_cache(maxsize=1024)
-def _stand_in(name: str, fields: tuple[Any, ...]) -> Any:
-    """A named tuple with those fields, if they can be a named tuple's."""
-    try:
-        usable = name.isidentifier() and not keyword.iskeyword(name)
-        return collections.namedtuple(name if usable else "Node", fields)
-    except ValueError:
-        return None
-
-
-def _literal(text: Any) -> Any:
-    import ast
-
-    try:
-        key = ast.literal_eval(text)
-        hash(key)
-    except (ValueError, TypeError, SyntaxError):
-        return text
-    return key

@@ -1,10 +1,11 @@
 """A JAX function as a program."""
 
 import contextlib
+import dataclasses
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,15 @@ import jax
 from jax.sharding import AbstractMesh, NamedSharding
 
 from prejit.compiler.adapter import jit
-from prejit.compiler.frontend import meshes, pretence, signatures, tracing
+from prejit.compiler.frontend import filtering, meshes, pretence, signatures, tracing, weakness
 from prejit.compiler.frontend.flags import Flags
 from prejit.compiler.frontend.meshes import MeshRequest
 from prejit.compiler.frontend.program import Lowering, Program, ProgramError
-from prejit.compiler.frontend.signatures import Static
+from prejit.compiler.frontend.signatures import Snapshot, Static, StaticResult
 from prejit.compiler.target import Target
 from prejit.runtime.records import Signature
+
+_SURELY_FIT = 10_000
 
 Finish = Callable[[Target, AbstractMesh], Lowering]
 
@@ -38,12 +41,16 @@ class JitOptions:
 
 @dataclass(frozen=True)
 class Input:
-    """One leaf of the arguments, with the sharding that the user gave it."""
+    """One leaf of the arguments, with the sharding that the user gave it.
+
+    `number` is the example, if it is a Python number that is to be static if it cannot be traced.
+    """
 
     path: str
     type: jax.ShapeDtypeStruct
     sharding: Any
     donated: bool
+    number: complex | None = None
 
 
 class FunctionProgram(Program):
@@ -67,19 +74,25 @@ class FunctionProgram(Program):
             raise ProgramError(f"from_jax takes a function first, not a {type(function).__name__}.")
         jit.keep_jax_off_absent_accelerators()
         self._function, own = jit.unwrap_jit(function)
+        self._filter = filtering.Filter(self._function)
         given = {key: value for key, value in vars(options).items() if value is not None}
         self._options = JitOptions(**{**own, **given})
         self.name = _name_of(self._function) if name is None else name
         if not isinstance(self.name, str) or not self.name:
             raise ProgramError(f"name= is {name!r}. Give the entry point a name as a string.")
         self.options = dict(self._options.compiler_options or {})
-        self._parameters = _parameter_names(self._function, len(args))
+        self._parameters = _parameter_names(self._function, len(args), kwargs)
+        self._declared = _own_parameters(self._function, args, kwargs)
         self._flags = Flags.in_force()
         try:
             self._tree, self._slots = self._read_arguments(args, kwargs)
+            self.inputs = [slot for slot in self._slots if isinstance(slot, Input)]
+            if len(self.inputs) > _SURELY_FIT:
+                signatures.check_size(self._describe(None))
         except ProgramError as error:
             raise ProgramError(f"{self.name}: {error}") from None
-        self.inputs = [slot for slot in self._slots if isinstance(slot, Input)]
+        self._strict: frozenset[int] | None = None
+        self._last: tuple[Snapshot, Signature] | None = None
         self.mesh = MeshRequest.of(self._own_mesh() if mesh is None else mesh)
 
     def lower(self, target: Target, finish: Finish | None = None) -> Lowering:
@@ -92,7 +105,12 @@ class FunctionProgram(Program):
 
         def attempt(mesh: AbstractMesh, context: AbstractMesh) -> Lowering:
             with self.context(target, context):
-                return (finish or self.whole)(target, mesh)
+                try:
+                    return self._lower(finish or self.whole, target, mesh)
+                except (TypeError, IndexError, ValueError) as error:
+                    if "should match the" in str(error) or not self._fix_numbers():
+                        raise
+                return self._lower(finish or self.whole, target, mesh)
 
         fitted = self.mesh.fit(target)
         try:
@@ -130,10 +148,66 @@ class FunctionProgram(Program):
 
     def trace(self, mesh: AbstractMesh) -> Any:
         """A `jax.stages.Traced` of the function, taking the leaves of its arguments."""
+        traced = self._trace(self.inputs, mesh)
+        if self._strict is None:
+            if len(self.inputs) + len(jax.tree.leaves(traced.out_info)) > _SURELY_FIT:
+                signatures.check_size(self._describe(traced.out_info))
 
+            def retrace(flipped: Collection[int]) -> Any:
+                inputs = [_flipped(x) if n in flipped else x for n, x in enumerate(self.inputs)]
+                return self._trace(inputs, mesh).jaxpr
+
+            types = [each.type for each in self.inputs]
+            self._strict = weakness.strict_inputs(types, traced.jaxpr, retrace)
+        return traced
+
+    def signature(self, results: Any) -> Signature:
+        """The signature, given the pytree of the results' types."""
+        described = self._describe(results)
+        inputs = (
+            x._replace(strict=n in (self._strict or ())) for n, x in enumerate(described.inputs)
+        )
+        return described._replace(inputs=tuple(inputs))
+
+    def _lower(self, finish: Finish, target: Target, mesh: AbstractMesh) -> Lowering:
+        """Allows for a trace that changes a static value, as one that fills a cache does."""
+        before = Snapshot.of(*self._example())
+        lowering = finish(target, mesh)
+        signature, after = lowering.signature, Snapshot.of(*self._example())
+        if self._last and self._last[0] == before and self._last[1].outputs == signature.outputs:
+            if before != after or any(node.untraced >= 0 for node in self._last[1].arguments):
+                signature = self._last[1]  # Nothing but traces has changed them since the first.
+        elif before != after:
+            signature = signatures.with_untraced(signature, before)
+        self._last = after, signature
+        signatures.warn_of_unknowns(signature)
+        return dataclasses.replace(lowering, signature=signature)
+
+    def _fix_numbers(self) -> bool:
+        """Makes static the numbers that Equinox would not have traced. Returns if any were."""
+        slots, count = self._slots, len(self.inputs)
+        self._slots = [
+            Static(x.number) if isinstance(x, Input) and x.number is not None else x for x in slots
+        ]
+        self.inputs = [slot for slot in self._slots if isinstance(slot, Input)]
+        self._strict = None
+        return len(self.inputs) < count
+
+    def _example(self) -> Any:
+        return self._arguments((each.type for each in self.inputs), lambda static: static)
+
+    def _describe(self, results: Any) -> Signature:
+        args, kwargs = self._example()
+        return signatures.describe(
+            self.name, self._parameters, args, kwargs, results, self._donated(), self._declared
+        )
+
+    def _trace(self, inputs: Sequence[Input], mesh: AbstractMesh) -> Any:
         def from_leaves(*leaves: Any) -> Any:
             args, kwargs = self._arguments(iter(leaves), lambda static: static.value)
-            return self._checked(_call(self._function, args, kwargs), mesh)
+            results = _call(self._function, args, kwargs)
+            signatures.check_depth(results, "its result")
+            return self._checked(self._filter.wrapped(results, StaticResult), mesh)
 
         from_leaves.__name__ = re.sub(r"\W", "_", self.name, flags=re.ASCII)
         results = jax.tree.map_with_path(
@@ -145,14 +219,7 @@ class FunctionProgram(Program):
             donate_argnums=self._donated(),
             keep_unused=True,
             **({} if results is None else {"out_shardings": results}),
-        ).trace(*(_sharded(each, mesh) for each in self.inputs))
-
-    def signature(self, results: Any) -> Signature:
-        """The signature, given the pytree of the results' types."""
-        args, kwargs = self._arguments((each.type for each in self.inputs), lambda static: static)
-        return signatures.describe(
-            self.name, self._parameters, args, kwargs, results, self._donated()
-        )
+        ).trace(*(_sharded(each, mesh) for each in inputs))
 
     def _checked(self, results: Any, mesh: AbstractMesh) -> Any:
         """Names a result that cannot be returned as asked, which JAX's own errors do not."""
@@ -185,6 +252,9 @@ class FunctionProgram(Program):
         donated = self._selected("donate", options.donate_argnums, options.donate_argnames, kwargs)
         named = dict((*zip(self._parameters, args, strict=True), *sorted(kwargs.items())))
         trees = {name: Static(tree) if name in static else tree for name, tree in named.items()}
+        for name, tree in trees.items():
+            signatures.check_depth(tree, f"argument {name}", depth=2)
+        self._filter.look_at([tree for name, tree in trees.items() if name not in static])
         specs = self._argument_specs([name for name in self._parameters if name not in static])
         slots: list[Input | Static] = []
         for name, tree in trees.items():
@@ -194,12 +264,14 @@ class FunctionProgram(Program):
                 tree,
                 f"in_shardings does not have the structure of argument {name}",
             )
-            for (path, leaf), spec in zip(leaves, spread, strict=True):
-                subject = name + jax.tree_util.keystr(path)
-                is_static = isinstance(leaf, Static)
-                slots.append(
-                    leaf if is_static else _read_leaf(subject, leaf, spec, name in donated)
-                )
+            roles = self._filter.roles(tree)
+            for (path, leaf), spec, role in zip(leaves, spread, roles, strict=True):
+                if isinstance(leaf, Static) or role is filtering.Role.STATIC:
+                    slots.append(leaf if isinstance(leaf, Static) else Static(leaf))
+                    continue
+                read = _read_leaf(name + jax.tree_util.keystr(path), leaf, spec, name in donated)
+                is_number = role is filtering.Role.EITHER
+                slots.append(dataclasses.replace(read, number=leaf) if is_number else read)
         shape = tuple(trees[name] for name in self._parameters), {k: trees[k] for k in kwargs}
         return jax.tree.structure(shape), slots
 
@@ -282,6 +354,11 @@ def _read_leaf(path: str, leaf: Any, spec: Any, donated: bool) -> Input:
     return Input(path, plain, spec, donated)
 
 
+def _flipped(each: Input) -> Input:
+    """The same input with the other weakness."""
+    return dataclasses.replace(each, type=each.type.update(weak_type=not each.type.weak_type))
+
+
 def _sharded(each: Input, mesh: AbstractMesh) -> jax.ShapeDtypeStruct:
     """An input's type on the mesh. One with no sharding is replicated."""
     sharding = meshes.on_mesh(each.sharding, mesh, f"argument {each.path}", each.type)
@@ -309,8 +386,19 @@ def _declared_names(function: Any) -> list[str]:
     return [p.name for p in _signature(function) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def _parameter_names(function: Any, count: int) -> list[str]:
+def _own_parameters(function: Any, args: Sequence[Any], kwargs: Any) -> list[inspect.Parameter]:
+    """The function's parameters, unless a decorator makes it take other arguments than those."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return []
+    return _signature(function)
+
+
+def _parameter_names(function: Any, count: int, keywords: Collection[str]) -> list[str]:
+    """A name for each positional argument. One that is positional only may share a keyword's."""
     declared = _signature(function)
     names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD]
     rest = next((p.name for p in declared if p.kind is p.VAR_POSITIONAL), "args")
-    return (names + [f"{rest}[{index}]" for index in range(count - len(names))])[:count]
+    names += [f"{rest}[{index}]" for index in range(count - len(names))]
+    return [f"{name}/" if name in keywords else name for name in names[:count]]

@@ -1,0 +1,129 @@
+"""Makes a value again from its fingerprint: plain data, and whatever imported modules define.
+
+Nothing is imported, and no constructor of the user's is called.
+"""
+
+import collections
+import functools
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from prejit.runtime import adapter, dtypes, homes
+from prejit.runtime.fingerprints import Fingerprint, difference
+from prejit.runtime.opening import Opened
+
+_SEQUENCES = {
+    each.__name__: each for each in (tuple, list, set, frozenset, collections.OrderedDict)
+}
+_BASES = (tuple, list, set, frozenset, collections.OrderedDict, dict, str, bytes, int, float)
+
+
+def revive(stored: Fingerprint, known: Mapping[int, Any] = types.MappingProxyType({})) -> Any:
+    """A value that is provably as the stored one. `known` has objects for some of its parts.
+
+    Raises:
+        LookupError: There is no such value here.
+    """
+    if stored.index in known:
+        return known[stored.index]
+    try:
+        value = _made(stored, dict(known))
+    except Exception as error:  # Setting an attribute, or hashing a key, runs the user's code.
+        raise LookupError from error
+    if difference(stored, value):
+        raise LookupError
+    return value
+
+
+def _made(stored: Fingerprint, known: dict[int, Any]) -> Any:
+    if stored.index not in known:
+        part = stored.opened()
+        if part.home:
+            known[stored.index] = found = find(part)
+            if found is None:
+                raise LookupError
+        else:
+            fields = {name: _made(each, known) for name, each in part.fields.items()}
+            known[stored.index] = _joined(part, fields)
+    return known[stored.index]
+
+
+def find(part: Opened) -> Any:
+    """The class or the function that a part names, or None if its module is not imported."""
+    for home in (*part.proofs, part.home):
+        if (found := homes.find(home)) is not None:
+            return found
+    if part.kind == "dtype":
+        return dtypes.numpy_dtype(part.text)
+    return type(None) if part.home == "builtins:NoneType" else None
+
+
+def _joined(part: Opened, fields: dict[str, Any]) -> Any:
+    kind, text = part[:2]
+    if kind in ("set", "frozenset"):
+        return _SEQUENCES[kind](fields.values())
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind](fields[f"[{position}]"] for position in range(len(fields)))
+    if kind == "dict":
+        return dict(
+            (literal(name[1:-1]), item) if name[0] == "[" else item for name, item in fields.items()
+        )
+    if kind == "object":
+        return _instance(fields)
+    if kind.endswith(("scalar", "array", "Array")):
+        return _array(kind, part.proofs[0])
+    if kind == "treedef":
+        registry = adapter.tree_registry()
+        return adapter.TreeDef.from_node_data_and_children(
+            registry, fields["node"], fields["children"]
+        )
+    makers = {
+        "float": lambda: float(text),
+        "complex": lambda: complex(text),
+        "ellipsis": lambda: ...,
+        "dtype": lambda: dtypes.numpy_dtype(text),
+        "module": lambda: sys.modules[text],
+        "enum": lambda: fields["class"](fields[".value"]),
+        "spec": lambda: adapter.loaded_jax().P(*fields["axes"]),
+        "method": lambda: types.MethodType(fields[".__func__"], fields[".__self__"]),
+        "partial": lambda: functools.partial(
+            fields[".func"], *fields[".args"], **fields[".keywords"]
+        ),
+    }
+    if kind == "native" and fields["class"] in (range, slice):
+        return fields["class"](*fields["state"][0])
+    return makers[kind]() if kind in makers else literal(text)
+
+
+def literal(text: str) -> Any:
+    """The value that Python spells so."""
+    import ast
+
+    return ast.literal_eval(text)
+
+
+def _instance(fields: dict[str, Any]) -> Any:
+    cls = fields["class"]
+    base: Any = next(
+        (each for each in (*_BASES, types.SimpleNamespace) if issubclass(cls, each)), object
+    )
+    value = base.__new__(cls, fields["items"]) if "items" in fields else base.__new__(cls)
+    if "items" in fields:
+        base.__init__(value, *[fields["items"]] * (base.__hash__ is None))
+    for name, item in fields.items():
+        if name[0] == ".":
+            base.__setattr__(value, name[1:], item)
+    return value
+
+
+def _array(kind: str, proof: str) -> Any:
+    dtype, sizes, contents = proof.split(";")
+    shape = [int(size) for size in sizes.split(",") if size]
+    array = np.frombuffer(bytes.fromhex(contents), dtypes.numpy_dtype(dtype)).reshape(shape)
+    if kind.endswith("jax.Array"):
+        return adapter.loaded_jax().numpy.asarray(array.item() if "weak" in kind else array)
+    return array[()] if kind == "scalar" else array
