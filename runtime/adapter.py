@@ -232,8 +232,8 @@ def cpu_handlers() -> set[str]:
     """The names of the handlers that are registered for the CPU."""
     if xla_client := loaded_jax() and sys.modules["jaxlib.xla_client"]:
         # Those of `jax.ffi` wait for this, which jax does only as it starts its backends.
-        xla_client.register_custom_call_handler("cpu", _jax.register_custom_call_target)
         xla_client.register_custom_type_handler("cpu", _jax.register_custom_type)
+        xla_client.register_custom_call_handler("cpu", _jax.register_custom_call_target)
     return set(_jax.custom_call_targets("Host"))
 
 
@@ -382,6 +382,13 @@ def aval(shape: Shape, dtype: np.dtype[Any], weak_type: bool = False) -> Any:
     return _Aval(shape, dtype, weak_type)
 
 
+def typed_aval(abstract: Any, sharding: Sharding, native: NativeSharding) -> Any:
+    """The abstract value with its sharding, where that has Explicit axes and so is its type's."""
+    if sharding.mesh is None or not sharding.mesh.explicit or type(abstract) is _Aval:
+        return abstract
+    return _private("core").update_aval_with_sharding(abstract, native)
+
+
 def with_jax_types(array: Array) -> Array:
     """The same buffers with jax's own aval and sharding, for an array from before it was loaded."""
     if type(_own_aval.__get__(array)) is not _Aval:
@@ -412,7 +419,8 @@ def _aval_or_teach_jax(array: Array) -> Any:
 
 def native_sharding(sharding: Sharding, devices: Sequence[Device], memory: str) -> NativeSharding:
     """jaxlib's form of a sharding."""
-    if loaded_jax() and len(devices) == 1:
+    is_typed = sharding.mesh is not None and sharding.mesh.explicit
+    if loaded_jax() and len(devices) == 1 and not is_typed:
         return _jax.SingleDeviceSharding(devices[0], memory_kind=memory or None)
     if loaded_jax() and (named := _named_sharding(sharding, devices)) is not None:
         return named.with_memory_kind(memory) if memory else named

@@ -3,6 +3,7 @@
 Reading is done by hand, because importing `zipfile` would add a twentieth to a small start-up.
 """
 
+import collections
 import hashlib
 import mmap
 import os
@@ -42,8 +43,23 @@ def excess(document: bytes) -> str | None:
     """Which limit a JSON member is past, if any."""
     if len(document) > MAX_DOCUMENT:
         return f"has {len(document)} bytes, and the limit is {MAX_DOCUMENT}"
-    values = sum(map(document.count, (b",", b"[", b"{")))
+    if (values := _count_values(document)) > MAX_VALUES:
+        values -= _cheap_values(document)
     return f"has {values} values, and the limit is {MAX_VALUES}" if values > MAX_VALUES else None
+
+
+def _count_values(text: bytes) -> int:
+    return sum(map(text.count, (b",", b"[", b"{")))
+
+
+def _cheap_values(document: bytes) -> int:
+    """What is not counted: a mesh that `codec` has met before, and most of a list of devices."""
+    import re
+
+    meshes = collections.Counter(m[0] for m in re.finditer(rb'\{"axes":[^{}]*\}', document))
+    orders = (m[0].count(b",") for m in re.finditer(rb'"device_order":\[[0-9,]*\]', document))
+    repeated = sum((_count_values(mesh) - 1) * (count - 1) for mesh, count in meshes.items())
+    return repeated + sum(orders) * 3 // 4
 
 
 def write(path: StrPath, members: Iterable[tuple[str, Bytes]]) -> None:

@@ -100,7 +100,7 @@ class Executor:
         self.avals = [placement.aval for placement in self.placements]
         for leaf, copy in zip(signature.outputs, self.schedule.outputs, strict=True):
             if leaf.weak_type:
-                self.avals[copy] = adapter.aval(leaf.shape, self.placements[copy].dtype, True)
+                self.avals[copy] = self.placements[copy].abstract(weak_type=True)
         runs = [(plan.kernels[stage.kernel], stage) for stage in plan.stages]
         wanted = [(k, select(k.target, stage_devices(k, stage))) for k, stage in runs]
         unusual = [None if layouts.is_default(k, devices[0]) else k for k, devices in wanted]

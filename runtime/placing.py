@@ -30,8 +30,14 @@ class Placement:
         self.sharding = port.sharding
         self.devices = tuple(devices)
         self.memory = port.memory
-        self.native = _native(port.sharding, self.devices, port.memory, bool(adapter.loaded_jax()))
-        self.aval = adapter.aval(self.shape, self.dtype)
+        naming = port.sharding.mesh, port.sharding.spec, bool(adapter.loaded_jax())
+        self.native = _native(port.sharding, self.devices, port.memory, naming)
+        self.aval = self.abstract(weak_type=False)
+
+    def abstract(self, weak_type: bool) -> Any:
+        """The abstract value of an array that lies here."""
+        plain = adapter.aval(self.shape, self.dtype, weak_type)
+        return adapter.typed_aval(plain, self.sharding, self.native)
 
     @functools.cached_property
     def _local(self) -> tuple[list[Device], list[int], dict[int, Any]]:
@@ -95,7 +101,7 @@ class Placement:
 
 
 @functools.lru_cache(maxsize=4096)
-def _native(sharding: Sharding, devices: tuple[Device, ...], memory: str, _with_jax: bool) -> Any:
+def _native(sharding: Sharding, devices: tuple[Device, ...], memory: str, _naming: object) -> Any:
     """One object for equal shardings, so that comparing them is a matter of identity."""
     return adapter.native_sharding(sharding, devices, memory)
 

@@ -25,6 +25,7 @@ from jax._src import (
 )
 from jax._src.interpreters import partial_eval
 from jax._src.lib import _jax
+from jax.experimental.layout import Format
 
 from prejit.compiler.adapter import xla
 
@@ -60,6 +61,11 @@ def unwrap_jit(function: Any) -> tuple[Any, dict[str, Any]]:
         leaves = getattr(info, f"{side}_shardings_leaves")
         known = [
             leaf if isinstance(leaf, jax.sharding.Sharding | jax.P) else None for leaf in leaves
+        ]
+        layouts = getattr(info, f"{side}_layouts_leaves")
+        known = [
+            sharding if layout is None else Format(layout, sharding)
+            for layout, sharding in zip(layouts, known, strict=True)
         ]
         options[f"{side}_shardings"] = getattr(info, f"{side}_shardings_treedef").unflatten(known)
     return function._fun, {**options, "compiler_options": dict(info.compiler_options_kvs)}

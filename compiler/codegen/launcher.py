@@ -45,7 +45,9 @@ class Launcher:
     """A server that is starting or running. It must be assigned a platform before it runs a job."""
 
     def __init__(self) -> None:
-        self._scratch = tempfile.gettempdir()
+        # `tempfile` would not notice a new TMPDIR, which is the remedy for a full one.
+        chosen = os.environ.get("TMPDIR", "")
+        self._scratch = os.path.abspath(chosen) if os.path.isdir(chosen) else tempfile.gettempdir()
         self._lock = threading.Lock()
         self._channels: set[socket.socket] = set()
         self._log = scratch_file()
