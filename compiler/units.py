@@ -126,7 +126,7 @@ def _fill_layouts(pieces: Sequence[Piece], found: Sequence[Collection]) -> dict[
         if count > 1 and has not in (None, count):
             raise ProgramError(
                 f"it is sharded over {count} devices by a mesh of its own, but {piece.target} has "
-                f"{has}. Use a target with {count}, or pass mesh= and use PartitionSpecs."
+                f"{has}. {piece.target.advice_for(count)}. Or pass mesh= and use PartitionSpecs."
             )
         reach[piece.target] = max(reach.get(piece.target, 0), piece.first_device + count)
     return {t: t if t.layout else t.with_device_count(count) for t, count in reach.items()}

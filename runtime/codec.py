@@ -50,9 +50,17 @@ def decode(kind: type[T], data: bytes) -> T:
         ValueError: The data is not JSON, or not a `kind`.
     """
     try:
-        return from_plain(kind, json.loads(data))
+        return from_plain(kind, json.loads(data, object_hook=_sharing_meshes(data)))
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
+
+
+def _sharing_meshes(data: bytes) -> Callable[[dict[str, Any]], Any] | None:
+    """For a large document, keeps one copy of each mesh, which `archive.excess` relies on."""
+    if len(data) < 1 << 19:
+        return None
+    seen: dict[str, Any] = {}
+    return lambda plain: seen.setdefault(repr(plain), plain) if "axes" in plain else plain
 
 
 def to_plain(value: Any) -> Any:

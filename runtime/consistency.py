@@ -9,7 +9,7 @@ from typing import Any
 from prejit.runtime.records import Manifest, Plan, Report, Signature, Variant
 
 MAX_DEVICES = 1 << 20
-MAX_LOCAL_DEVICES = 4096
+MAX_LOCAL_DEVICES = 2048
 MAX_SIZE = 1 << 48
 """Limits on a target's devices, on those of one host, and on each dimension of an array."""
 

@@ -162,10 +162,12 @@ class Entry:
             overload, call = self._choose(args, kwargs)
             if call.warning:
                 warnings.warn(f"{self.name}: {call.warning}", CallWarning, _caller_level())
-            given, outputs = overload.run(call.values)
+            given = overload.place(call.values)
+            donated = overload.kinds_of_donated(given)
+            outputs = overload.executor.run(given)
         finished = overload.executor.finish(outputs)
         result = call.match.build(overload.trees.results, iter(finished))
-        return Made(overload, call, given, outputs, finished, result)
+        return Made(overload, call, given, donated, outputs, finished, result)
 
     def _explain(self, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Exception:
         """Nothing has run, so the full checks can look for the argument that XLA refused."""

@@ -137,6 +137,11 @@ class Overload:
             self._check_donations(given)
         return given
 
+    def kinds_of_donated(self, given: Mapping[int, Array]) -> dict[int, Any]:
+        """The kind of each placed input that is donated, by copy. It cannot be read afterwards."""
+        pairs = zip(self.signature.inputs, self.executor.schedule.given, strict=False)
+        return {c: adapter.kind_of(given[c]) for leaf, own in pairs if leaf.donated for c in own}
+
     def samples(self) -> list[Any]:
         """Zeros for every input."""
         return [np.zeros(*dtypes.stored_type(leaf)) for leaf in self.signature.inputs]

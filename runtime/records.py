@@ -194,6 +194,9 @@ class Kernel(NamedTuple):
         results: What it returns.
         aliases: (parameter, result) for each donated parameter whose memory a result reuses.
         handlers: The custom-call handlers that must be registered before it loads.
+        shardy: Whether Shardy propagated its shardings, or GSPMD.
+        open_results: For each result, whether propagation could choose its sharding. A TPU is told
+            both again at load; other platforms leave them at their defaults.
     """
 
     target: str
@@ -205,6 +208,8 @@ class Kernel(NamedTuple):
     results: tuple[Port, ...]
     aliases: tuple[tuple[int, int], ...]
     handlers: tuple[str, ...]
+    shardy: bool = True
+    open_results: tuple[bool, ...] = ()
 
 
 class Constant(NamedTuple):

@@ -17,6 +17,7 @@ class Made(NamedTuple):
         overload: The signature that it fitted.
         call: How.
         given: Its arrays on their devices, by copy.
+        donated: The kinds of those that were donated, by copy.
         outputs: The plain arrays that the code returned.
         finished: The same as leaves of the result.
         result: What the caller gets.
@@ -25,6 +26,7 @@ class Made(NamedTuple):
     overload: Overload
     call: Call
     given: Mapping[int, Array]
+    donated: Mapping[int, Any]
     outputs: Sequence[Array]
     finished: Sequence[Any]
     result: Any
@@ -71,15 +73,16 @@ class Repeater:
     def _miss(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Shortcut | None]:
         if (replay := self._replay) and not self.is_stale and (repeated := replay((args, kwargs))):
             return repeated[0], None
-        overload, call, given, outputs, _, result = self._full_call(args, kwargs)
+        overload, call, given, donated, outputs, _, result = self._full_call(args, kwargs)
         if not call.repeats or self.is_stale:
             return result, None
         passed, bound = call.match.leaves, call.bound
         shortcut = overload.shortcut(passed, given, outputs, result, bound)
         replay_only = bound >= MANY_BOUND or len(overload.executor.executables) > 1
         if (shortcut is None or replay_only) and self._alone:
-            suits = Replay.suits((args, kwargs), passed[bound:], result, outputs)
-            self._replay = Replay(overload, (args, kwargs), given, result, bound) if suits else None
+            whole = args, kwargs
+            suits = Replay.suits(whole, passed[bound:], result, outputs)
+            self._replay = Replay(overload, whole, given, donated, result, bound) if suits else None
             if suits and replay_only:
                 self._on_switch(self.call_safely)
                 shortcut = None

@@ -24,12 +24,19 @@ class Replay:
         overload: What was called.
         call: The positional and the keyword arguments, without those that are bound.
         given: What the overload made of all the leaves.
+        donated: The kinds of those that the call has deleted, by copy.
         result: What it returned.
         bound: How many leaves are bound.
     """
 
     def __init__(
-        self, overload: Overload, call: Any, given: Mapping[int, Array], result: Any, bound: int = 0
+        self,
+        overload: Overload,
+        call: Any,
+        given: Mapping[int, Array],
+        donated: Mapping[int, Any],
+        result: Any,
+        bound: int = 0,
     ) -> None:
         self._flatten = adapter.tree_registry().flatten
         flat, self._arguments = self._flatten(call)
@@ -45,7 +52,7 @@ class Replay:
             n: own[0] for n, own in enumerate(copies) if len(own) == 1 and given[own[0]] is flat[n]
         }
         self._numbers, self._copies = list(held), list(held.values())
-        self._kinds = [adapter.kind_of(flat[number]) for number in held]
+        self._kinds = [donated.get(copy) or adapter.kind_of(given[copy]) for copy in self._copies]
         self._others = [
             (number, inputs[bound + number], [(copy, executor.placements[copy]) for copy in own])
             for number, own in enumerate(copies)

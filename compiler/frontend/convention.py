@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from prejit.compiler.frontend import dialects
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
 from prejit.sharding import gspmd, mlir, signature
@@ -28,19 +29,16 @@ def open_entry(source: bytes, entry: str | None, label: str) -> tuple[ir.Module,
     Returns:
         The module, and its signature as written. The caller guards against a crash in MLIR.
     """
-    module = mlir.parse(source, name=label, trusted=True)
-    if legacy := [op for op in mlir.walk(module) if op.name.startswith("mhlo.")]:
-        for op in [op for op in legacy if op.name == "mhlo.copy"]:  # StableHLO has no need of it.
-            op.result.replace_all_uses_with(op.operands[0])
-            op.erase()
-        module = mlir.from_mhlo(module, label)
+    module = dialects.to_stablehlo(mlir.parse(source, name=label, trusted=True), label)
     chosen = find_entry(module, entry, label)
     name = signature.name_of(chosen)
     with module.context:
         for function in signature.functions(module):
             visibility = "public" if function == chosen else "private"
             function.attributes["sym_visibility"] = ir.StringAttr.get(visibility)
-    _run(module, "symbol-dce", label)
+    mlir.run_passes(module, "symbol-dce", label)
+    dialects.merge_blocks(module, label)
+    dialects.refuse_recursion(module, label)
     collection = collect(module, name, name=label)
     if collection.replicas > 1:
         raise ProgramError(
@@ -88,7 +86,8 @@ def conform(
         count = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), written.device_count)
         attributes["mhlo.num_partitions"] = count
     if "xla.sdy.meshes" in str(attributes.get("mhlo.frontend_attributes")):
-        _run(module, "xla-sdy-round-trip-import-shardy-attrs", label)
+        mlir.run_passes(module, "xla-sdy-round-trip-import-shardy-attrs", label)
+    module = dialects.lower_the_rest(module, label)
     if constants or "jax.uses_shape_polymorphism" in attributes or _has_unknown_sizes(module):
         module = mlir.refine(module, label)
     flat = collect(module, name=label)
@@ -100,7 +99,7 @@ def conform(
                 "shapes are static. Pad it to its bound, and return its size beside it."
             )
     if written.dialect == "shardy":
-        _run(module, "sdy-lift-inlined-meshes", label)
+        mlir.run_passes(module, "sdy-lift-inlined-meshes", label)
     return module
 
 
@@ -117,19 +116,9 @@ def check_devices(collection: Collection, target: Target, label: str) -> None:
         role, value = named[0]
         subject = f"{role} {value.path} is sharded as {value.sharding} over"
     raise ProgramError(
-        f"{label}: {subject} {count} devices, but {target} has {target.device_count}. Build for "
-        f"{target.platform}:{target.chip} with no layout, or export the module for "
-        f"{target.device_count}."
+        f"{label}: {subject} {count} devices, but {target} has {target.device_count}. "
+        f"{target.advice_for(count)}. Or export the module for {target.device_count}."
     )
-
-
-def _run(module: ir.Module, passes: str, label: str) -> None:
-    try:
-        passmanager.PassManager.parse(f"builtin.module({passes})", module.context).run(
-            module.operation
-        )
-    except ir.MLIRError as error:
-        raise mlir.ModuleError(str(error), label) from None
 
 
 def _rename(module: ir.Module, function: Any, name: str) -> None:
@@ -148,15 +137,9 @@ def _refuse_host_calls(module: ir.Module, label: str) -> None:
         transfers = what in _HOST_TRANSFERS or str(op.attributes.get("is_host_transfer")) == "true"
         if transfers or _CALLBACK.fullmatch(what):
             raise ProgramError(
-                f"{label}{_line(op.location)}: {what} talks to the process that made the module, "
-                "and a bundle runs without it. Pass that data as an argument or a result."
+                f"{label}{dialects.line(op.location)}: {what} talks to the process that made the "
+                "module, and a bundle runs without it. Pass that data as an argument or a result."
             )
-
-
-def _line(location: ir.Location) -> str:
-    if not (match := re.search(r'"([^"]*)":(\d+):', str(location))):
-        return ""
-    return f":{match[2]}" if match[1] == "-" else f" (from {match[1]}:{match[2]})"
 
 
 def _replicate_maximal(module: ir.Module, flat: Collection) -> None:

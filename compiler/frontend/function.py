@@ -13,7 +13,15 @@ import jax
 from jax.sharding import AbstractMesh, NamedSharding
 
 from prejit.compiler.adapter import jit
-from prejit.compiler.frontend import filtering, meshes, pretence, signatures, tracing, weakness
+from prejit.compiler.frontend import (
+    filtering,
+    formats,
+    meshes,
+    pretence,
+    signatures,
+    tracing,
+    weakness,
+)
 from prejit.compiler.frontend.flags import Flags
 from prejit.compiler.frontend.meshes import MeshRequest
 from prejit.compiler.frontend.program import Lowering, Program, ProgramError
@@ -50,6 +58,7 @@ class Input:
     type: jax.ShapeDtypeStruct
     sharding: Any
     donated: bool
+    layout: str
     number: complex | None = None
 
 
@@ -59,6 +68,7 @@ class FunctionProgram(Program):
     Attributes:
         inputs: The leaves of the arguments that are not static.
         mesh: The mesh that it asks for.
+        layouts: The memory layout that it asks for, by argument or result.
     """
 
     def __init__(
@@ -94,6 +104,8 @@ class FunctionProgram(Program):
         self._strict: frozenset[int] | None = None
         self._last: tuple[Snapshot, Signature] | None = None
         self.mesh = MeshRequest.of(self._own_mesh() if mesh is None else mesh)
+        self.layouts = {f"argument {each.path}": each.layout for each in self.inputs}
+        self.layouts |= formats.result_layouts(self._options.out_shardings)
 
     def lower(self, target: Target, finish: Finish | None = None) -> Lowering:
         """Traces the function under the target's mesh, and lowers it for its platform.
@@ -310,7 +322,7 @@ class FunctionProgram(Program):
 
     def _own_mesh(self) -> Any:
         """The mesh of the function's or the arguments' shardings, or else the one in force."""
-        results = jax.tree.leaves(self._options.out_shardings)
+        results = map(formats.sharding_of, jax.tree.leaves(self._options.out_shardings))
         shardings = itertools.chain((each.sharding for each in self.inputs), results)
         found = [sharding.mesh for sharding in shardings if isinstance(sharding, NamedSharding)]
         found += [jax.sharding.get_abstract_mesh(), jit.legacy_mesh()]
@@ -348,10 +360,11 @@ def _read_leaf(path: str, leaf: Any, spec: Any, donated: bool) -> Input:
             f"argument {path} has the symbolic shape {plain.shape}, and machine code needs sizes. "
             "Build a program of the same name for each."
         )
-    own = getattr(leaf, "sharding", None)
+    layout = formats.layout_of(leaf if spec is None else spec)
+    own, spec = getattr(leaf, "sharding", None), formats.sharding_of(spec)
     if spec is None and (isinstance(own, NamedSharding) or meshes.memory_kind(own)):
         spec = own
-    return Input(path, plain, spec, donated)
+    return Input(path, plain, spec, donated, layout)
 
 
 def _flipped(each: Input) -> Input:

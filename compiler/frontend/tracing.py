@@ -134,8 +134,8 @@ def _cannot_lower(error: Exception, within: Sequence[Any], target: Target) -> Pr
     if sizes:
         return ProgramError(
             f"its code holds a mesh of its own, of size {sizes[2]}, but the program's mesh has "
-            f"{sizes[1]} devices on {target}. Use a target with {sizes[2]}, or give shard_map and "
-            "with_sharding_constraint only PartitionSpecs."
+            f"{sizes[1]} devices on {target}. {target.advice_for(int(sizes[2]))}. Or give "
+            "shard_map and with_sharding_constraint only PartitionSpecs."
         )
     what = f"{jit.source_line(*within)}: {within[0].primitive.name}" if within else "it"
     failed = traceback.extract_tb(error.__traceback__)[-1].line or ""

@@ -111,8 +111,8 @@ def test_numpy_is_guarded_again_after_calls_with_device_arrays(bundle):
     ("args", "message"),
     [
         (
-            ({**PARAMS, "w": PARAMS["w"].astype("f8")}, X),
-            r"^predict: argument params\['w'\] is float64\[16,8\], .* float32\[16,8\].*astype",
+            ({**PARAMS, "w": PARAMS["w"].astype("f2")}, X),
+            r"^predict: argument params\['w'\] is float16\[16,8\], .* float32\[16,8\].*astype",
         ),
         ((PARAMS, X[:4]), r"argument x is float32\[4,16\], but"),
         (({"w": PARAMS["w"]}, X), "argument params has no key 'b'"),
