@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     )
     from prejit.runtime.handlers import register_handler, register_type
     from prejit.runtime.model import Model, load
+    from prejit.runtime.parameters import CallWarning
 
 __all__ = [
     "ArgumentError",
+    "CallWarning",
     "ClusterError",
     "DamagedError",
     "Entry",
@@ -57,6 +59,7 @@ __getattr__, __dir__ = lazy_exports(
         **dict.fromkeys(("initialize", "shutdown"), "cluster"),
         **dict.fromkeys(("Model", "load"), "model"),
         **dict.fromkeys(("register_handler", "register_type"), "handlers"),
+        "CallWarning": "parameters",
         "Entry": "entry",
     },
 )

@@ -102,7 +102,3 @@ def _provide(platform: str, devices: int | None, make: Callable[[], Client]) -> 
                     return found
         _started.append(_Started(platform, made := make()))
         return forks.watch(made)
-
-
-def reset_when_jax_arrives(dependent: object) -> None:
-    """Does nothing: see `Dispatch.is_stale`."""

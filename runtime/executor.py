@@ -55,7 +55,7 @@ class Library:
     def _load(self, kernel: Kernel, devices: tuple[Device, ...]) -> None:
         code = self.bundle.read(kernel.code)
         try:
-            loaded = plugins.load_executable(code, devices, len(kernel.parameters))
+            loaded = plugins.load_executable(code, devices, kernel)
         except adapter.XlaError as error:
             raise IncompatibleError(
                 f"XLA cannot load the code in {self.bundle.name}: {error}\n"

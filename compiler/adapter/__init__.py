@@ -17,13 +17,16 @@ PRIVATE = {
     "jaxlib._jax": """
         Client.compile CompileOnlyPyClient CompileOptions DeviceAssignment DeviceList
         DeviceTopology._make_compile_only_devices JaxRuntimeError PjitFunction custom_call_targets
-        get_default_c_api_topology get_tfrt_cpu_client mlir.serialize_portable_artifact
-        register_custom_call_target
+        get_c_api_client get_default_c_api_topology get_tfrt_cpu_client get_topology_for_devices
+        mlir.serialize_portable_artifact register_custom_call_target
     """,
     "jaxlib.cpu._lapack": "registrations",
     "jaxlib.xla_client": "initialize_pjrt_plugin load_pjrt_plugin_dynamically pjrt_plugin_loaded",
     "jax._src.config": "config_ext.unset config_states",
     "jax._src.core": "ShapedArray abstract_token",
+    "jax._src.cudnn.fused_attention_stablehlo": """
+        check_compute_capability check_cudnn_version is_cuda_compute_capability_equal
+    """,
     "jax._src.hardware_utils": "has_visible_nvidia_gpu num_available_tpu_chips_and_device_id",
     "jax._src.interpreters.partial_eval": "dce_jaxpr_consts",
     "jax._src.lax.lax": "copy_p",

@@ -136,15 +136,6 @@ def flag(name: str, value: Any) -> contextlib.AbstractContextManager[Any]:
     return manager
 
 
-def flags_of_this_thread() -> dict[str, Any]:
-    """The public flags that a context manager has set."""
-    return {
-        name: state.value
-        for name, state in config.config_states.items()
-        if name.startswith("jax_") and state.get_local() is not config.config_ext.unset
-    }
-
-
 class _Override:
     """Replaces a function of JAX's while any thread needs that. The others get the real one.
 

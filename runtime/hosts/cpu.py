@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from prejit.runtime import adapter, threads
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.features import has_feature
@@ -34,17 +32,7 @@ def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
 
 def create_client(local_devices: int, cluster: Any) -> Any:
     """A client with exactly that many devices: each one more is a thread more."""
-    _reuse_scratch_memory()
     return adapter.cpu_client(max(local_devices, 1), cluster)
-
-
-def _reuse_scratch_memory() -> None:
-    """Spares each call the page faults of getting its temporaries afresh from the system.
-
-    glibc keeps freed blocks up to the size of the largest that it has had back, to 32 MiB at most.
-    A process that compiles gets there by itself. The block is never touched, so it costs nothing.
-    """
-    np.empty(31 << 20, np.uint8)
 
 
 def provide_handlers(names: Sequence[str]) -> list[str]:
