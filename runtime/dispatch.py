@@ -8,6 +8,7 @@ own, so that what was learnt behind the guard is never used without it.
 
 import functools
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -21,6 +22,7 @@ FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]
 _HOST = np.ndarray, np.generic
 _NUMPY = np.ndarray
 _UNNOTICED = not adapter.NOTICES_DELETED
+_thread = threading.local()
 _is_native = operator.attrgetter("dtype.isnative")
 
 
@@ -83,7 +85,7 @@ class Dispatch:
         if _UNNOTICED and not self._usable((args, kwargs)):
             return self._full_call(args, kwargs)[0]
         switch = self._switch
-        before = switch and switch(True)
+        before = _thread.x64 = switch and switch(True)
         try:
             return self._behind_guard(*args, **kwargs)
         except ValueError as error:
@@ -121,6 +123,8 @@ class Dispatch:
         raise error
 
     def _miss(self, guarded: bool, /, *args: Any, **kwargs: Any) -> tuple[Any, Shortcut | None]:
+        if guarded and self._switch:  # The user's callbacks must see the mode that the user set.
+            self._switch(_thread.x64)
         result, shortcut = self._full_call(args, kwargs)
         if self.is_stale:
             return result, None

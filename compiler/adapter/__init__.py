@@ -22,7 +22,7 @@ PRIVATE = {
     """,
     "jaxlib.cpu._lapack": "registrations",
     "jaxlib.xla_client": "initialize_pjrt_plugin load_pjrt_plugin_dynamically pjrt_plugin_loaded",
-    "jax._src.config": "config_ext.unset config_states",
+    "jax._src.config": "config_states",
     "jax._src.core": "ShapedArray abstract_token",
     "jax._src.cudnn.fused_attention_stablehlo": """
         check_compute_capability check_cudnn_version is_cuda_compute_capability_equal

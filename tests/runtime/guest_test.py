@@ -2,11 +2,13 @@
 
 import json
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import prejit
 from tests.support import process
+from tests.support.bundles import load
 
 STATE = """
 import atexit, gc, json, os, resource, signal, sys, threading, warnings
@@ -92,3 +94,10 @@ assert not forks
 report(before)
 """
     assert json.loads(process.python(STATE + script).stdout) == []
+
+
+def test_a_callback_does_not_run_in_64_bit_mode():
+    x = np.ones(4, "f4")
+    model = load(jnp.add, x, x)
+    for argument in (x, x, lambda index: jnp.ones(4)[index]):
+        np.testing.assert_array_equal(model(x, argument), 2)

@@ -45,10 +45,11 @@ def four():
 
 
 def calls():
-    """Keeps a loaded model busy for about as long as importing jax takes."""
-    for _ in range(20):
+    """Keeps the loaded models busy until the other steps are done."""
+    while any(t.name in ("starts", "fork", "four") for t in threading.enumerate()):
         for model in list(models):
             check(model)
+        time.sleep(0.001)
 
 
 def imports():
@@ -93,7 +94,7 @@ def at_once(steps):
             os._exit(1)
 
     delays = random.Random(" ".join(sys.argv))
-    threads = [threading.Thread(target=run, args=(s, delays.random() / 10)) for s in steps]
+    threads = [threading.Thread(None, run, s, (s, delays.random() / 10)) for s in steps]
     for thread in threads:
         thread.start()
     for thread in threads:
