@@ -59,14 +59,20 @@ def fold(lowering: Lowering, wanted: bool | None) -> Lowering:
             continue
         try:
             known[key] = _fold(piece, bool(wanted), bool(wanted) or len(lowering.pieces) == 1)
-        except (UnfoldableError, RecursionError, TypeError, ValueError) as reason:
-            # The others come from MLIR's bindings. The whole module can still be built.
+        except UnfoldableError as reason:
             known[key] = None
-            if wanted or not isinstance(reason, UnfoldableError):
-                message = f"{lowering.signature.entry} is not folded for {piece.target}: {reason}."
-                warnings.warn(message, BuildWarning, stacklevel=2)
+            if wanted:
+                _warn(lowering, piece, str(reason))
+        except (RecursionError, TypeError, ValueError) as error:  # MLIR's bindings raise these.
+            known[key] = None  # The whole module can still be built.
+            _warn(lowering, piece, f"folding failed with {error!r}")
     folded = [known[id(piece.module), piece.target] for piece in lowering.pieces]
     return lowering if all(each is None for each in folded) else _splice(lowering, folded)
+
+
+def _warn(lowering: Lowering, piece: Piece, reason: str) -> None:
+    message = f"{lowering.signature.entry} is not folded for {piece.target}: {reason}."
+    warnings.warn(message, BuildWarning, stacklevel=3)
 
 
 @contextlib.contextmanager

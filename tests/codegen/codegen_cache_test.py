@@ -4,12 +4,15 @@ import concurrent.futures
 import dataclasses
 import os
 import random
+import shutil
 
 import pytest
 
+import prejit
 from prejit import Error
 from prejit.compiler import codegen
 from prejit.compiler.codegen import Cache, Outcome
+from prejit.compiler.codegen import cache as cache_module
 from prejit.compiler.codegen.launcher import Launcher
 from tests.codegen.programs import built, tiny, training
 from tests.support import process
@@ -66,6 +69,20 @@ def test_the_key_is_the_job_the_toolchain_the_host_and_prejit(outcome, tmp_path,
         with monkeypatch.context() as patch:
             patch.setattr(f"prejit.compiler.{name}", value)
             assert cache.get(job) is None
+
+
+def test_the_key_covers_every_source_file(tmp_path, monkeypatch):
+    package = tmp_path / "prejit"
+    shutil.copytree(prejit.__path__[0], package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "runtime").rename(tmp_path / "runtime")
+    (package / "runtime").symlink_to(tmp_path / "runtime")
+    monkeypatch.setattr(cache_module, "__file__", str(package / "compiler/codegen/cache.py"))
+    digests = {cache_module._sources.__wrapped__()}
+    for name in "releases.py", "runtime/platforms.py", "compiler/catalogue.toml":
+        with open(package / name, "a") as file:
+            file.write("\n")
+        digests.add(cache_module._sources.__wrapped__())
+    assert len(digests) == 4
 
 
 def test_a_damaged_entry_is_rebuilt(tmp_path):

@@ -5,7 +5,7 @@ import os
 import jax
 import numpy as np
 
-WIDE = os.environ.get("PREJIT_SWEEP") == "wide"
+WIDE = os.environ.get("PREJIT_SWEEP") == "wide" or os.environ.get("PREJIT_TEST_ALL") == "1"
 
 
 def plain(leaf):

@@ -1,16 +1,24 @@
 """Random programs give what `jax.jit` gives on one device, however they are spread over several."""
 
+import random
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import prejit
 from prejit import runtime
 from tests.differential.comparison import WIDE, assert_agree
-from tests.differential.random_programs import RandomProgram
+from tests.differential.random_programs import OPERATIONS, SIDE, RandomProgram
 
 
-@pytest.mark.filterwarnings("ignore:Some donated buffers", "ignore::prejit.BuildWarning")
+@pytest.mark.filterwarnings(
+    "ignore:Some donated buffers",
+    "ignore:.*is moved at every call",
+    "ignore:.*is not folded for .* (it is sharded over a mesh|is marked)",
+    "error:.*is not folded for (?!.*(it is sharded over a mesh|is marked))",
+)
 @pytest.mark.parametrize("placed", [False, True], ids=["sharded", "placed"])
 @pytest.mark.parametrize("seed", range(60 if WIDE else 5))
 def test_random_program(seed, placed):
@@ -26,3 +34,20 @@ def test_random_program(seed, placed):
         assert [path for path, _ in actual] == paths
         assert_agree([leaf for _, leaf in actual], jax.tree.leaves(expected), ulps=256)
     jax.tree.map(np.testing.assert_array_equal, case.arguments, before)
+
+
+@pytest.mark.parametrize("seed", range(20 if WIDE else 2))
+def test_a_random_block_is_folded_where_it_repeats(seed):
+    block = random.Random(seed).choices(OPERATIONS, k=6)
+
+    def function(weights, x):
+        for weight in weights:
+            for operation in block:
+                x = jnp.tanh(operation(x, weight))
+        return x
+
+    x, *weights = np.random.default_rng(seed).standard_normal((6, SIDE, SIDE), np.float32)
+    bundle = prejit.build(prejit.Program.from_jax(function, weights, x), "cpu", fold=True)
+    plan = bundle.plan(bundle.manifest.variants[0], 0)
+    assert len(plan.stages) > len(plan.kernels)
+    assert_agree(runtime.load(bundle)(weights, x), jax.jit(function)(weights, x), ulps=1024)

@@ -314,3 +314,17 @@ def test_the_same_bytes_under_any_hash_seed(tmp_path):
     for seed in "12":
         process.python(script, tmp_path / seed, env={"PYTHONHASHSEED": seed})
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+
+
+def test_a_scan_of_no_steps_across_devices():
+    def step(x, weight):
+        with cpu(0):
+            x = x * weight
+        with cpu(1):
+            return x + 1, x
+
+    def function(x, weights):
+        return jax.lax.scan(step, x, weights)
+
+    arguments = normal(2), normal(0, 2)
+    assert_same(runtime.load(build(function, *arguments))(*arguments), function(*arguments))

@@ -13,7 +13,8 @@ def build(tmp_path_factory):
     def build(program, *targets):
         path = tmp_path_factory.mktemp("bundle") / "model.prejit"
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Some of these programs are wasteful on purpose.
+            # Some of these programs are wasteful on purpose.
+            warnings.filterwarnings("ignore", "Some donated buffers|.*is moved at every call")
             prejit.build(program, targets=list(targets)).save(path)
         return path
 

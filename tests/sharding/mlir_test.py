@@ -5,6 +5,7 @@ import pytest
 
 from prejit.errors import Error
 from prejit.sharding import ModuleError, ShardingError, collect, mlir
+from tests.differential.comparison import WIDE
 
 TEXT = """\
 module @m {
@@ -103,11 +104,11 @@ def test_a_missing_file(tmp_path):
 def test_damage_is_an_error_and_never_an_abort(form):
     source = FORMS[form](mlir.parse(TEXT))
     rng, refused = random.Random(1), 0
-    for _ in range(40):
+    for _ in range(rounds := 40 if WIDE else 6):
         data = bytearray(source.encode() if isinstance(source, str) else source)
         data[rng.randrange(len(data))] = rng.randrange(256)
         try:
             collect(data)
         except Error:
             refused += 1
-    assert refused > 20
+    assert refused >= rounds / 2
