@@ -34,7 +34,7 @@ def place(program: Program, config: CompilationConfig) -> Lowering:
     if isinstance(program, FunctionProgram):
         target = _meshed_target(program, config)
         lowering = program.lower(target, functools.partial(_lower, program, config))
-        asked = dict(getattr(program, "layouts", {}))
+        asked = dict(program.layouts)
     else:
         lowering, asked = program.place(config), {}
     for piece in lowering.pieces:
