@@ -9,6 +9,7 @@ from jaxlib.mlir import ir
 from prejit.compiler import constants, sources, symbols, units
 from prejit.compiler.objects import Module, Unit
 from prejit.compiler.symbols import Definition, LinkError, SymbolTable
+from prejit.compiler.wiring import Wiring
 from prejit.runtime import codec
 from prejit.runtime.bundle import Blobs
 from prejit.runtime.dtypes import numpy_dtype
@@ -52,7 +53,7 @@ class _Inliner:
         sources.attach(caller, codec.decode(sources.Sources, self._blobs.read(module.sources)))
         adopted: dict[Definition, list[Any]] = {}
         for name, call in list(symbols.calls(caller)):
-            found = self._table.find(name, symbols.call_type(call), module.target, chain[-1])
+            found, wiring = self._table.find(name, call, module.target, chain[-1])
             if found in chain:
                 raise self._table.cycle([*chain[chain.index(found) :], found])
             unit = found.unit
@@ -68,14 +69,15 @@ class _Inliner:
                     for kernel, callee in enumerate(callees)
                 ]
             with context, call.location, ir.InsertionPoint(call):
-                self._splice(call, adopted[found], unit)
+                self._splice(call, adopted[found], unit, wiring)
         for function in itertools.chain(*adopted.values()):
             function.erase()
         return caller
 
-    def _splice(self, call: Any, functions: list[Any], unit: Unit) -> None:
+    def _splice(self, call: Any, functions: list[Any], unit: Unit, wiring: Wiring) -> None:
         """Replaces a call with a copy of the body of each stage's function."""
-        values = [*call.operands, *map(self._materialize, unit.constants)]
+        values = [call.operands[x] if type(x) is int else _constant(x) for x in wiring.operands]
+        values += map(self._materialize, unit.constants)
         for stage in unit.stages:
             copy = functions[stage.kernel].clone()
             block = copy.regions[0].blocks[0]
@@ -86,15 +88,19 @@ class _Inliner:
                 operation.move_before(call)
             values += returned.operands
             copy.erase()
-        mlir.replace(call, [values[value] for value in unit.outputs])
+        mlir.replace(call, [values[unit.outputs[output]] for output in wiring.results])
 
     def _materialize(self, constant: Constant) -> Any:
-        import jax
-        from jax.interpreters.mlir import ir_constant
-
         data = np.frombuffer(self._blobs.view(constant.data), numpy_dtype(constant.dtype))
-        with jax.enable_x64(True):
-            return ir_constant(data.reshape(constant.shape))
+        return _constant(data.reshape(constant.shape))
+
+
+def _constant(array: np.ndarray[Any, Any]) -> Any:
+    import jax
+    from jax.interpreters.mlir import ir_constant
+
+    with jax.enable_x64(True):
+        return ir_constant(array)
 
 
 def _adopt(caller: ir.Module, callee: ir.Module, found: Definition, prefix: str) -> Any:

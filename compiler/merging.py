@@ -13,7 +13,17 @@ from prejit.errors import BuildWarning
 from prejit.runtime import archive, codec
 from prejit.runtime.bundle import Blobs, Bundle
 from prejit.runtime.dtypes import type_text
-from prejit.runtime.records import FORMAT, Blob, Leaf, Manifest, Plan, Requirements, Variant
+from prejit.runtime.records import (
+    FORMAT,
+    Blob,
+    Leaf,
+    Manifest,
+    Node,
+    Plan,
+    Requirements,
+    Signature,
+    Variant,
+)
 from prejit.sharding.spec import Sharding
 
 
@@ -48,6 +58,7 @@ def merge(bundles: Sequence[Bundle], targets: Collection[str] | None = None) -> 
 
 def assemble(parts: Sequence[Part], blobs: Blobs) -> Bundle:
     """Makes the manifest of some parts, in an order that does not depend on theirs."""
+    parts = _with_common_signatures(parts, blobs)
     table: dict[str, dict[tuple[str, Blob], Part]] = {}
     for part in parts:
         first = table.setdefault(part.variant, {}).setdefault(part.signature, part)
@@ -68,6 +79,26 @@ def assemble(parts: Sequence[Part], blobs: Blobs) -> Bundle:
         for name in sorted(table)
     )
     return Bundle(Manifest(FORMAT, tuple(signatures), tuple(variants)), blobs)
+
+
+def _with_common_signatures(parts: Sequence[Part], blobs: Blobs) -> Sequence[Part]:
+    """Where a variant of format 1 meets a later one, both take the signature of format 1."""
+    held = {(part.variant, part.signature) for part in parts}
+    signatures = {part.signature for part in parts}
+    if len(held) == len(signatures) * len({part.variant for part in parts}):
+        return parts
+    older = {}
+    for entry, blob in signatures:
+        plain = codec.encode(_in_format_1(codec.decode(Signature, blobs.read(blob))))
+        if (twin := (entry, archive.blob_name("signatures", plain))) in signatures:
+            older[entry, blob] = twin
+    return [part._replace(signature=older.get(part.signature, part.signature)) for part in parts]
+
+
+def _in_format_1(signature: Signature) -> Signature:
+    nodes = (tuple(Node(*node[:6]) for node in tree) for tree in signature[2:4])
+    leaves = (tuple(Leaf(*leaf[:5]) for leaf in side) for side in signature[4:6])
+    return Signature(*signature[:2], *nodes, *leaves)  # type: ignore[arg-type]
 
 
 def _variant(name: str, parts: Sequence[Part], blobs: Blobs) -> Variant:

@@ -1,19 +1,24 @@
 """Symbols: what a module needs, and which unit of which object defines it."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jaxlib.mlir import ir
 
+from prejit.compiler import wiring
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.frontend.program import EXTERN_CALL
+from prejit.compiler.frontend.program import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall
 from prejit.compiler.objects import Object, Unit
 from prejit.compiler.target import Target
-from prejit.errors import Error, suggest
-from prejit.runtime.dtypes import stored_type, type_text
+from prejit.compiler.wiring import Wiring
+from prejit.errors import BuildWarning, Error, suggest
+from prejit.runtime import codec
+from prejit.runtime.dtypes import type_text
+from prejit.runtime.errors import ArgumentError
 from prejit.runtime.fingerprints import Fingerprint, record
-from prejit.runtime.records import Leaf, Signature
+from prejit.runtime.records import Signature
 from prejit.sharding import mlir, signature
 
 
@@ -43,7 +48,7 @@ class Definition:
     def type(self) -> FunctionType:
         """What it takes and returns."""
         described = self.home.signature(self.unit)
-        return FunctionType(*(tuple(map(_leaf_text, side)) for side in described[4:6]))
+        return FunctionType(*(tuple(map(wiring.leaf_type, side)) for side in described[4:6]))
 
     def __str__(self) -> str:
         return f"{self.unit.entry}{self.type} in {self.home.name}"
@@ -74,6 +79,13 @@ def call_type(call: Any) -> FunctionType:
     return FunctionType(tuple(map(text, call.operands)), tuple(map(text, call.results)))
 
 
+def _how(call: Any) -> ExternCall | None:
+    described = call.attributes.get("mhlo.frontend_attributes")
+    if described is None or EXTERN_ARGUMENTS not in described:
+        return None
+    return codec.decode(ExternCall, described[EXTERN_ARGUMENTS].value.encode())
+
+
 class SymbolTable:
     """The programs that some objects have for one config.
 
@@ -95,8 +107,11 @@ class SymbolTable:
             if (first := seen.setdefault(key, each)) is not each:
                 raise self._twice(first, each)
 
-    def find(self, name: str, call: FunctionType, target: str, caller: Definition) -> Definition:
-        """The definition for a call that runs on `target`."""
+    def find(
+        self, name: str, operation: Any, target: str, caller: Definition
+    ) -> tuple[Definition, Wiring]:
+        """The definition for a call that runs on `target`, and how it takes the call's place."""
+        call, how = call_type(operation), _how(operation)
         chip = Target.parse(target).hardware
         parts = map(str, CompilationConfig.parse(self._config).primitive_targets)
         for config in (self._config, *parts):
@@ -108,16 +123,28 @@ class SymbolTable:
                     Target.parse(module.target).hardware == chip for module in each.unit.modules
                 )
             ]
-            fitting = [each for each in named if each.type == call]
-            if len(fitting) > 1:
-                raise self._twice(*fitting[:2])
+            fitting, reasons = [], []
+            for each in named:
+                try:
+                    described = each.home.signature(each.unit)
+                    fitting.append(
+                        (each, wiring.wire(how, call.arguments, call.results, described))
+                    )
+                except ArgumentError as error:
+                    reasons.append(f"{each}: {error}")
+            fitting.sort(key=lambda pair: pair[1].distance)
+            if len(fitting) > 1 and fitting[0][1].distance == fitting[1][1].distance:
+                raise self._twice(fitting[0][0], fitting[1][0])
             if fitting:
+                if warning := fitting[0][1].warning:
+                    where = f"{caller.unit.entry} calls {name}"
+                    warnings.warn(f"{where}: {warning}", BuildWarning, stacklevel=2)
                 return fitting[0]
             if named:
                 raise LinkError(
                     f"mismatched symbol {name!r} for {target}: {caller.unit.entry} in "
                     f"{caller.home.name} calls {name}{call}, but there is only "
-                    f"{', and '.join(map(str, named))}. Define it with the types of the call."
+                    f"{' And '.join(reasons)} Define it with the types and the names of the call."
                 )
         elsewhere = [
             f"{Definition(unit, each)} is for {unit.config}"
@@ -159,8 +186,3 @@ def _callers_view(described: Signature) -> tuple[Any, ...]:
     parts, roots = record([Fingerprint(described.parts, at) for at in stored if at >= 0])
     nodes = tuple(node[:5] for node in described.arguments)
     return nodes, parts, tuple(roots), tuple(leaf.weak_type for leaf in described.inputs)
-
-
-def _leaf_text(leaf: Leaf) -> str:
-    shape, dtype = stored_type(leaf)
-    return type_text("bool" if leaf.dtype == "float0" else dtype, shape)

@@ -9,7 +9,10 @@ from jax.interpreters import ad, batching, mlir
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from prejit.compiler.frontend.program import EXTERN_CALL, ProgramError
+from prejit.compiler.frontend import signatures
+from prejit.compiler.frontend.program import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall, ProgramError
+from prejit.compiler.frontend.signatures import Static
+from prejit.runtime import codec
 
 _extern = jax.extend.core.Primitive("extern")
 _extern.multiple_results = True
@@ -18,8 +21,8 @@ _extern.multiple_results = True
 def extern(name: str, result_shapes: Any) -> Callable[..., Any]:
     """Declares a function that linking supplies, possibly a different one for each target.
 
-    The definition is the program called `name` whose arguments have the types of the call's.
-    Linking inlines it, so the call costs nothing at run time.
+    The definition is the program called `name` that takes the call's arguments, which are bound
+    as Python binds them. Linking inlines it, so the call costs nothing at run time.
 
     Args:
         name: The symbol.
@@ -40,29 +43,45 @@ def extern(name: str, result_shapes: Any) -> Callable[..., Any]:
             jax.core.ShapedArray(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
             for leaf in leaves
         )
-        return jax.tree.unflatten(
-            tree, _extern.bind(*jax.tree.leaves((args, kwargs)), name=name, types=types)
-        )
+        operands = list(filter(_is_array, jax.tree.leaves((args, kwargs))))
+        typed = jax.tree.map(lambda x: jax.typeof(x) if _is_array(x) else Static(x), (args, kwargs))
+        names = [f"args[{position}]" for position in range(len(args))]
+        described = signatures.describe(name, names, *typed, tree.unflatten(types))
+        how = codec.encode(ExternCall(described, _is_sorted(args), _is_sorted(shapes))).decode()
+        return tree.unflatten(_extern.bind(*operands, name=name, types=types, how=how))
 
     return call
 
 
-def _run(*_: Any, name: str, types: Any) -> Any:
+def _is_array(leaf: Any) -> bool:
+    return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
+
+
+def _is_sorted(tree: Any) -> bool:
+    """Whether JAX flattens each dict of a pytree in the order in which it was written."""
+    found = jax.tree.leaves(tree, is_leaf=lambda node: type(node) is dict)
+    dicts = [each for each in found if type(each) is dict]
+    return all(list(d) == sorted(d) and _is_sorted(list(d.values())) for d in dicts)
+
+
+def _run(*_: Any, name: str, **__: Any) -> Any:
     raise ProgramError(
         f"extern {name!r} has no definition until it is linked. Call it inside a Program, and link "
         "that with the object that defines it."
     )
 
 
-def _lower(context: Any, *operands: Any, name: str, types: Any) -> Any:
+def _lower(context: Any, *operands: Any, name: str, types: Any, how: str) -> Any:
     results = [mlir.aval_to_ir_type(context.module_context, kind) for kind in context.avals_out]
     call = stablehlo.CustomCallOp(
         results, operands, EXTERN_CALL, backend_config=ir.StringAttr.get(name)
     )
+    described = {EXTERN_ARGUMENTS: ir.StringAttr.get(how)}
+    call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(described)
     return call.results
 
 
-def _differentiate(*_: Any, name: str, types: Any) -> Any:
+def _differentiate(*_: Any, name: str, **__: Any) -> Any:
     raise ProgramError(
         f"extern {name!r} cannot be differentiated: its definition is not known yet. Wrap it in "
         "jax.custom_vjp, with another extern for the backward pass."
@@ -83,7 +102,7 @@ def _batch(operands: Any, axes: Any, **parameters: Any) -> Any:
 
 
 _extern.def_impl(_run)
-_extern.def_abstract_eval(lambda *_, name, types: types)
+_extern.def_abstract_eval(lambda *_, types, **__: types)
 mlir.register_lowering(_extern, _lower)
 ad.primitive_jvps[_extern] = _differentiate
 batching.primitive_batchers[_extern] = _batch

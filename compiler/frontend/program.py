@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
 
@@ -16,6 +16,23 @@ from prejit.runtime.records import Signature
 
 EXTERN_CALL = "prejit.extern"
 """The custom call that stands for a symbol until linking. Its `backend_config` is the name."""
+
+EXTERN_ARGUMENTS = "prejit.call"
+"""The frontend attribute of that call which holds its `ExternCall`, if Python made it."""
+
+
+class ExternCall(NamedTuple):
+    """How a symbol was called.
+
+    Attributes:
+        signature: The pytrees. Python numbers are static in it, and are not among the operands.
+        sorted_arguments: Whether each dict among the arguments was written with its keys sorted.
+        sorted_results: The same for the results.
+    """
+
+    signature: Signature
+    sorted_arguments: bool
+    sorted_results: bool
 
 
 class ProgramError(Error):
