@@ -79,6 +79,8 @@ def _steps(code: types.CodeType) -> list[Any] | None:
             keywords = name == "KW_NAMES"
         elif name.startswith(("LOAD_FAST", "STORE_FAST")) and name.endswith("_FAST"):
             names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            if not set(names) <= set(code.co_varnames):  # It passes on a closure's cell.
+                return None
             steps += zip(name.split("_")[::2], map(code.co_varnames.index, names), strict=True)
         elif name == "BINARY_SLICE":
             steps += [("BUILD_SLICE", 2), ("BINARY_SUBSCR", 0)]

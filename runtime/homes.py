@@ -56,12 +56,12 @@ def public_names(value: Any) -> tuple[str, ...]:
 
 
 def names_anywhere(value: object) -> tuple[str, ...]:
-    """Every global of an imported module that is this very object."""
+    """Every global that is this very object. In a script, only a constant's name is to be trusted."""
     return tuple(
         sorted(
             f"{module}:{name}"
             for module, loaded in sys.modules.copy().items()
             for name, each in list(getattr(loaded, "__dict__", {}).items())
-            if each is value
+            if each is value and (module != "__main__" or name.isupper())
         )
     )

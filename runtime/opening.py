@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copyreg
 import enum
 import functools
 import hashlib
@@ -297,7 +298,7 @@ def _wrapper(value: Any) -> Opened | None:
     if cls is object:  # A marker, which is nothing but its identity.
         if names := homes.names_anywhere(value):
             return Opened("marker", names[0].replace(":", "."), {}, names, names[0])
-        return Opened("unknown", "an object() that no module names")
+        return Opened("unknown", "an object() that is no module's constant")
     return None
 
 
@@ -316,9 +317,10 @@ def _instance(value: Any) -> Opened:
     if _has_only_attributes(cls):
         return Opened("object", cls.__name__, {**fields, **_attributes(value)})
     # Native code holds its state. Only what it would give to `copy` tells that, and may refuse.
-    _, *state = reduced = value.__reduce_ex__(4)
+    reduced = copyreg.dispatch_table.get(cls, lambda each: each.__reduce_ex__(4))(value)
     if isinstance(reduced, str):
-        raise TypeError
+        return Opened("unknown", f"a {cls.__name__}, whose state cannot be read")
+    state = list(reduced[1:])
     state[2:] = [None if items is None else list(items) for items in state[2:]]
     return Opened("native", cls.__name__, {**fields, "state": state, **_attributes(value)})
 

@@ -10,6 +10,7 @@ from prejit.runtime import adapter, cluster, leaves
 from prejit.runtime.adapter import Array
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.overload import Overload
+from prejit.runtime.trees import UNFLATTENABLE
 
 MANY_BOUND = 200
 """From so many bound leaves, the dispatcher's checks of them take longer than a replay."""
@@ -82,14 +83,7 @@ class Replay:
                     leaves.check_weakness(flat[number], leaf)
                 for copy, placement in places:
                     given[copy] = leaves.place(value, leaf, placement)
-        except (
-            ArgumentError,
-            AttributeError,
-            TypeError,
-            ValueError,
-            RecursionError,
-            adapter.XlaError,
-        ):
+        except (ArgumentError, AttributeError, adapter.XlaError, *UNFLATTENABLE):
             return None
         if self._donates and not self._may_donate(given):
             return None

@@ -15,12 +15,12 @@ import numpy as np
 from prejit.runtime import adapter, homes
 from prejit.runtime.fingerprints import Fingerprint, difference, fingerprint
 from prejit.runtime.repeater import Made, Repeater
+from prejit.runtime.trees import UNFLATTENABLE
 
 MAX_ROUTES = 16
 
 _EXACT = {str, bytes, type(None), types.FunctionType, types.MethodType, Fingerprint}
 _NUMBERS = (int, float, complex, np.generic)
-_UNFLATTENABLE = (TypeError, ValueError, RecursionError)
 
 
 def is_needed(made: Made) -> bool:
@@ -30,7 +30,7 @@ def is_needed(made: Made) -> bool:
         return True
     try:
         values = adapter.tree_registry().flatten(fields)[0]
-    except _UNFLATTENABLE:
+    except UNFLATTENABLE:
         return True
     return any(isinstance(value, _NUMBERS) or _is_doubtful(value) for value in values)
 
@@ -87,7 +87,7 @@ class Route:
                 self._nesting,
             ):
                 return None
-        except _UNFLATTENABLE:
+        except UNFLATTENABLE:
             return None
         for at, same, stored in self._doubtful:
             if values[at] is not same:
@@ -136,7 +136,7 @@ def router(routes: Sequence[Route], otherwise: Callable[..., Any]) -> Callable[.
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             flat, structure = flatten((args, kwargs))
-        except _UNFLATTENABLE:
+        except UNFLATTENABLE:
             flat, structure = [], None
         for route in routes:
             if (arrays := route.arrays(flat, structure)) is not None:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 100
 
+UNFLATTENABLE = (TypeError, ValueError, RecursionError, SystemError)
+"""What jaxlib raises for keys that do not sort, arrays among static fields, and deep nesting."""
+
 _DICTIONARIES = ("dict", "ordereddict", "defaultdict")
 _DICTIONARY_TYPES = (dict, collections.OrderedDict, collections.defaultdict)
 _KINDS = {"leaf", "static", "none", "tuple", "list", "namedtuple", "object", *_DICTIONARIES}
@@ -122,7 +125,7 @@ class Match:
             self.statics.append(...)
             try:
                 self.is_array += [False] * len(self._registry.flatten(value)[0])
-            except (TypeError, ValueError, RecursionError):
+            except UNFLATTENABLE:
                 self.in_order = False
             return
         opened = self._registry.flatten_one_level(value)

@@ -23,16 +23,20 @@ class Role(enum.Enum):
 
 
 class Filter:
-    """The rule for one function's arguments and results."""
+    """The rule for one function's arguments and results.
+
+    Attributes:
+        fixes_numbers: Whether the Python numbers in a module are static.
+    """
 
     def __init__(self, function: Any) -> None:
         inner = getattr(function, "func", function)  # A method is a `Partial`.
         self._is_filter_jit = _is_module(inner) and type(inner).__name__ == "_JitWrapper"
-        self._fixes_numbers = self._is_filter_jit
+        self.fixes_numbers = self._is_filter_jit
 
     def look_at(self, arguments: Sequence[Any]) -> None:
         """Notes whether `jax.jit` would refuse the arguments, leaving only Equinox's rule."""
-        self._fixes_numbers |= any(
+        self.fixes_numbers |= any(
             inside and not _is_array(leaf) and type(leaf) not in _NUMBERS
             for leaf, inside in _leaves(arguments)
         )
@@ -53,7 +57,7 @@ class Filter:
     def _role(self, leaf: Any, inside: bool) -> Role:
         if not (inside or self._is_filter_jit) or _is_array(leaf):
             return Role.TRACED
-        if type(leaf) in _NUMBERS and not (inside and self._fixes_numbers):
+        if type(leaf) in _NUMBERS and not (inside and self.fixes_numbers):
             return Role.EITHER
         return Role.STATIC
 

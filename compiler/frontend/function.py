@@ -202,8 +202,10 @@ class FunctionProgram(Program):
             Static(x.number) if isinstance(x, Input) and x.number is not None else x for x in slots
         ]
         self.inputs = [slot for slot in self._slots if isinstance(slot, Input)]
-        self._strict = None
-        return len(self.inputs) < count
+        if len(self.inputs) == count:
+            return False
+        self._strict, self._filter.fixes_numbers = None, True
+        return True
 
     def _example(self) -> Any:
         return self._arguments((each.type for each in self.inputs), lambda static: static)

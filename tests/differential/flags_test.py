@@ -1,4 +1,4 @@
-"""Flags that change results do so as under `jax.jit`, wherever they are set."""
+"""Flags that change results do so as under `jax.jit`, as they were at `from_jax`."""
 
 import contextlib
 
@@ -26,7 +26,7 @@ REFUSING = {
     "numpy_rank_promotion": ("raise", lambda x: x + x[0]),
     "numpy_dtype_promotion": ("strict", lambda x: x + x.astype("int32")),
 }
-PLACES = ["around from_jax", "around build", "for the process, until from_jax returns"]
+PLACES = ["around from_jax", "for the process, until from_jax returns"]
 
 
 @contextlib.contextmanager
@@ -70,6 +70,15 @@ def test_a_flag_that_forbids(flag, place):
     prejit.Compiler("cpu").compile(prejit.Program.from_jax(function, X))
     with pytest.raises(prejit.BuildError, match=flag):
         compiled(function, flag, value, place)
+
+
+@pytest.mark.parametrize("place", ["around build", "for the process, from the build on"])
+@pytest.mark.parametrize("flag", [*CHANGING, *REFUSING, "random_seed_offset"])
+def test_a_flag_that_is_set_after_from_jax_changes_nothing(flag, place):
+    value, function = {**CHANGING, **REFUSING}.get(flag, (1, lambda x: noise(x.argmax())))
+    without = prejit.Compiler("cpu").compile(prejit.Program.from_jax(function, X))
+    place = place if hasattr(jax, flag) else "for the process, from the build on"
+    assert compiled(function, flag, value, place).units == without.units
 
 
 def test_matmul_precision_reaches_a_platform_that_heeds_it():

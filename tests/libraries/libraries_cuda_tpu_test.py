@@ -12,6 +12,7 @@ import pytest
 import prejit
 from prejit import runtime
 from tests.support import process
+from tests.support.bundles import assert_same, load
 
 TARGETS = ["cpu", "cuda:h100", "tpu:v5e:1x1"]
 STEPS = 4
@@ -137,3 +138,38 @@ def test_diffrax_that_raises_from_python_is_refused_with_the_reason():
     program = prejit.Program.from_jax(lambda y: case.solve(y, throw=True).ys, np.ones(2, "f"))
     with pytest.raises(prejit.BuildError, match=r"diffrax_case.py:.* Python.*throw=False"):
         prejit.build(program, "cpu")
+
+
+@pytest.mark.parametrize("jitted", [False, True])
+def test_an_equinox_module_with_functions_and_flags_among_its_leaves(jitted):
+    case = imported("equinox")
+    eqx, x = case.eqx, np.ones(3, "f4")
+
+    def network(activation):
+        mlp = eqx.nn.MLP(3, 2, 4, 1, activation, key=jax.random.key(0))
+        return eqx.nn.Sequential([mlp, eqx.nn.Dropout(0.5, inference=True)])
+
+    def step(model, x):
+        grads = eqx.filter_grad(lambda model: model(x).sum())(model)
+        return eqx.apply_updates(model, grads), model(x)
+
+    ours = theirs = network(jax.nn.relu)
+    model = load(eqx.filter_jit(step) if jitted else step, ours, x)
+    for _ in range(4):
+        (ours, y), (theirs, expected) = model(ours, x), eqx.filter_jit(step)(theirs, x)
+        assert_same(y, expected)
+        assert eqx.tree_equal(ours, theirs, rtol=1e-5, atol=1e-6)
+    assert_same(model.bind(ours)(x)[1], ours(x))
+    with pytest.raises(runtime.ArgumentError, match=r"activation is jax.numpy.tanh.*jax.nn.relu"):
+        model(network(jax.numpy.tanh), x)
+
+
+def test_filter_jit_holds_static_what_cannot_be_traced():
+    eqx, x = imported("equinox").eqx, np.ones(3, "f4")
+    model = load(eqx.filter_jit(lambda x, n, op: (op(x[:n]), "done")), x, 2, jax.nn.relu)
+    for _ in range(4):
+        y, word = model(x, 2, jax.nn.relu)
+        assert (y.shape, word) == ((2,), "done")
+    with pytest.raises(runtime.ArgumentError, match="n is 1, but it was fixed to 2"):
+        model(x, 1, jax.nn.relu)
+    assert_same(load(eqx.filter_jit(lambda x, by: x * by), x, 2.0)(x, 3.0), x * 3)
