@@ -56,7 +56,7 @@ def public_names(value: Any) -> tuple[str, ...]:
 
 
 def names_anywhere(value: object) -> tuple[str, ...]:
-    """Every global that is this very object. In a script, only a constant's name is to be trusted."""
+    """Every global that is this very object. Of a script's, only constants are trusted."""
     return tuple(
         sorted(
             f"{module}:{name}"

@@ -32,7 +32,9 @@ def test_a_value_equals_its_like_and_nothing_else(twice, kind):
         assert difference(stored, again[side]) is None
         assert difference(stored, fingerprint(again[side])) is None
         found = difference(stored, again[1 - side])
-        assert found and not found.unknown and found.given != found.stored
+        assert found
+        assert not found.unknown
+        assert found.given != found.stored
         assert difference(stored, fingerprint(again[1 - side]))
 
 
@@ -85,7 +87,8 @@ def test_what_cannot_be_read_is_unknown_and_not_even_equal_to_itself(value):
 
 def test_remembered_results_are_no_part_of_a_value():
     used = specimens.Private(3)
-    assert hash(used) and used.table
+    assert hash(used)
+    assert used.table
     assert difference(fingerprint(specimens.Private(3)), used) is None
 
 

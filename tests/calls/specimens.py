@@ -98,7 +98,7 @@ class Point(typing.NamedTuple):
 
 
 def after(activation):
-    return lambda x: activation(x)
+    return lambda x: activation(x)  # noqa: PLW0108
 
 
 def scaled(by):

@@ -1,4 +1,4 @@
-"""Static values and classes in calls and results. Each call is repeated, to reach the fast paths."""
+"""Static values and classes in calls and results. Calls are repeated, to reach the fast paths."""
 
 import dataclasses
 import sys
@@ -153,7 +153,8 @@ def test_with_the_runtime_alone_a_stand_in_carries_the_static_fields(counting, t
             print(error)
         """
     first, second = process.python(script, cwd=tmp_path).stdout.splitlines()
-    assert first == "Layer [-6  8] 3 False" and "layer.op is 3, but" in second
+    assert first == "Layer [-6  8] 3 False"
+    assert "layer.op is 3, but" in second
 
 
 def test_a_class_is_not_taken_from_a_module_that_has_put_another_in_its_place(
@@ -161,7 +162,8 @@ def test_a_class_is_not_taken_from_a_module_that_has_put_another_in_its_place(
 ):
     monkeypatch.setitem(sys.modules, __name__, types.SimpleNamespace(Layer=specimens.Point))
     result = runtime.load(counting)["init"](X)
-    assert isinstance(result, tuple) and jax.tree.map(abs, result).op == 2
+    assert isinstance(result, tuple)
+    assert jax.tree.map(abs, result).op == 2
 
 
 def test_a_result_keeps_the_closure_that_an_argument_brought():
@@ -178,7 +180,8 @@ def test_checkify_gives_its_message():
 
     model = load(checkify.checkify(checked), X)
     for _ in range(3):
-        assert "-3 is not positive" in model(X)[0].get() and model(-X)[0].get() is None
+        assert "-3 is not positive" in model(X)[0].get()
+        assert model(-X)[0].get() is None
 
 
 def nested(depth):

@@ -58,7 +58,8 @@ def test_weak_types(seed):
             try:
                 assert_agree(strong(model(x, *given)), strong(reference(x, *given)), ulps=1)
             except runtime.ArgumentError as error:
-                assert changes and "weakly typed" in str(error)
+                if not changes or "weakly typed" not in str(error):
+                    raise
 
 
 def test_the_other_weakness_is_taken_where_it_changes_nothing_and_has_a_signature_elsewhere():
