@@ -26,7 +26,8 @@ def may_be_named_in(module: bytes) -> bool:
 
 def drop(module: ir.Module) -> dict[str, str]:
     """Removes the layouts that `main` asks for, and returns them by the array that asked."""
-    main, asked = find_entry(module, "main"), {}
+    main = find_entry(module, "main")
+    asked: dict[str, str] = {}
     with module.context:
         for key, role, slots in (
             ("arg_attrs", "argument ", signature.arguments(main)),

@@ -206,9 +206,15 @@ class _Collector:
             self._users.setdefault("shardy", subject)
             return (annotation,)
         annotations = _gspmd(attributes)
-        # Shardy's own modules mark tokens and the like as replicated in GSPMD's words.
-        if annotations and (
-            not self._shardy.declares_meshes or any(a and a != Annotation() for a in annotations)
+        # Shardy's own modules mark tokens and the like as replicated in GSPMD's words. Those
+        # that hold Shardy in strings repeat every sharding so.
+        if (
+            annotations
+            and not self._shardy.is_in_strings
+            and (
+                not self._shardy.declares_meshes
+                or any(a and a != Annotation() for a in annotations)
+            )
         ):
             self._users.setdefault("gspmd", subject)
         return annotations

@@ -1,6 +1,7 @@
 """Reads and writes StableHLO modules with jaxlib's MLIR, and without jax."""
 
 import codecs
+import contextlib
 import functools
 import io
 import os
@@ -165,6 +166,14 @@ def bytecode(module: ir.Module) -> bytes:
     return buffer.getvalue()
 
 
+def proven_bytecode(module: ir.Module) -> bytes:
+    """`bytecode`, for a guarded function to return, after the steps that its caller will take."""
+    data = bytecode(module)
+    with contextlib.suppress(ModuleError):  # The caller will say so. Only a crash matters here.
+        serialize(parse(data, trusted=True))
+    return data
+
+
 def copy(module: ir.Module, context: ir.Context | None = None) -> ir.Module:
     """Returns a copy of `module`, in `context` or a new one."""
     return parse(bytecode(module), context, trusted=True)
@@ -255,14 +264,17 @@ def _parse_or_explain(data: bytes, context: ir.Context, name: str) -> ir.Module:
 
 
 def _parse(data: bytes, context: ir.Context) -> ir.Module:
-    if data.startswith(BYTECODE) and b"StableHLO_v" in data[:32]:
+    with diagnostics.captured(context):
+        if not _PORTABLE.match(data):
+            module = ir.Module.parse(data, context)
+            # The first portable artifacts did not say so in their header.
+            if not any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
+                return module
+            data = bytecode(module)
         from jaxlib import _jax
 
-        with diagnostics.captured(context):
-            module: ir.Module = _jax.mlir.deserialize_portable_artifact(data, context)
-        return module
-    with diagnostics.captured(context):
-        return ir.Module.parse(data, context)
+        portable: ir.Module = _jax.mlir.deserialize_portable_artifact(data, context)
+        return portable
 
 
 def _normalize(data: bytes) -> bytes:

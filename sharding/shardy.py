@@ -32,7 +32,9 @@ class Reader:
         listed: Any = module.operation.attributes.get(EXPLICIT_AXES)
         self._explicit = {str(name.value) for name in listed} if listed is not None else set()
         # Before portable artifacts could hold Shardy, its attributes travelled as strings.
-        if (table := self._from_string(module.operation.attributes, "xla.sdy.meshes")) is not None:
+        table = self._from_string(module.operation.attributes, "xla.sdy.meshes")
+        self.is_in_strings = table is not None
+        if table is not None:
             if not isinstance(table, ir.DictAttr):
                 raise ShardingError(f"xla.sdy.meshes = {table} is not a table of meshes")
             self._meshes |= {table[i].name: table[i].attr for i in range(len(table))}

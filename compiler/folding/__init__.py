@@ -7,10 +7,7 @@
 costs time and never changes an answer. Weights reach each block by reference.
 """
 
-import contextlib
-import gc
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,19 +72,6 @@ def _warn(lowering: Lowering, piece: Piece, reason: str) -> None:
     warnings.warn(message, BuildWarning, stacklevel=3)
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """A graph is many small objects that all stay alive. Searching them is a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
 def _fold(piece: Piece, forced: bool, may_split: bool) -> _Folded | ir.Module | None:
     """Stages leave the least code, so they come first, unless blocks would have to share them."""
     speeds = policy.MEASURED.get(piece.target.platform)

@@ -44,4 +44,5 @@ def prepare(data: bytes, expected: Expected, label: str) -> tuple[bytes, dict[in
         for index, value in arguments.items()
         if -1 in value.shape
     }
-    return mlir.bytecode(convention.conform(module, written, constants, shapes, label)), arguments
+    module = convention.conform(module, written, constants, shapes, label)
+    return mlir.proven_bytecode(module), arguments

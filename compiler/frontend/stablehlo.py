@@ -1,6 +1,7 @@
 """Programs that come as StableHLO modules, from JAX or any other framework."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,9 +10,9 @@ from prejit.compiler.frontend.program import Lowering, Program, ProgramError
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
 from prejit.runtime.records import Leaf, Node, Signature
-from prejit.sharding import mlir, signature
+from prejit.sharding import mlir, shardy, signature
 from prejit.sharding.collection import Collection, Value, collect, find_entry
-from prejit.sharding.spec import Shape
+from prejit.sharding.spec import Mesh, Shape
 
 EVERY_SIZE = "all"
 """The key of `sizes` that fixes each dynamic dimension that has no key of its own."""
@@ -43,12 +44,14 @@ class ModuleProgram(Program):
             self._label, _prepare, data, entry, checked_sizes(sizes), self._label
         )
         self.name = name or function
+        self._explicit = _explicit_axes(self._collection.mesh)
 
     def lower(self, target: Target) -> Lowering:
         """A module is the same on every target that has its number of devices."""
         convention.check_devices(self._collection, target, self._label)
         module = mlir.parse(self._module, trusted=True)
         declarations.to_externs(module)
+        shardy.mark_explicit(module, self._explicit)
         return Lowering.whole(_signature(self.name, self._collection), module, target)
 
 
@@ -77,7 +80,17 @@ def _prepare(
     shapes = _fix_shapes(written, constants, sizes, label)
     values = {path: sizes[path] for path in constants}
     module = convention.conform(module, written, values, shapes, label)
-    return written.entry, mlir.bytecode(module), collect(module, name=label)
+    return written.entry, mlir.proven_bytecode(module), collect(module, name=label)
+
+
+def _explicit_axes(mesh: Mesh | None) -> tuple[str, ...]:
+    """A module does not record axis types. It takes those of an equal mesh that is in force."""
+    if mesh is None or "jax" not in sys.modules:
+        return ()
+    import jax
+
+    current = jax.sharding.get_abstract_mesh()
+    return tuple(current.explicit_axes) if current.shape_tuple == mesh.axes else ()
 
 
 def _fix_shapes(

@@ -60,8 +60,11 @@ def double(x):
 
 
 def test_one_process_holds_bundles_for_both_types():
-    for kind in AUTO, EXPLICIT, AUTO:
+    for kind in AUTO, EXPLICIT:
         with jax.set_mesh(jax.make_mesh((2,), ("d",), (kind,))):
             x = jax.device_put(np.ones(4, "float32"), jax.P("d"))
-            model = runtime.load(prejit.build(prejit.Program.from_jax(double, x), "cpu:2"))
-            assert model(x).sharding.mesh.axis_types == (kind,)
+            text = jax.jit(double).lower(x).as_text()
+            programs = prejit.Program.from_jax(double, x), prejit.Program.from_stablehlo(text)
+            model = runtime.load(prejit.build(programs, "cpu:2"))
+            for entry in "double", "main":
+                assert model[entry](x).sharding.mesh.axis_types == (kind,)

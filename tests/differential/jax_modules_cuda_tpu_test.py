@@ -6,8 +6,14 @@ import prejit
 from prejit.compiler import backends
 from tests.differential import jax_modules
 
+# The kernel inside it is too old for libtpu's own reader.
+UNREADABLE = "pallas.mosaic_semaphore_dma.semaphore_and_dma_2024_04_22"
+# The oldest forms: VHLO with no header of its own, and Shardy in strings beside GSPMD.
+OLDEST = ["tpu_Lu.data_2023_03_21", "annotate_data_placement.data_2025_04_07_cuda.shardy"]
+NAMES = {*OLDEST, *jax_modules.names("cuda", 1), *jax_modules.names("tpu", 1)} - {UNREADABLE}
 
-@pytest.mark.parametrize("name", jax_modules.names("cuda", 1) + jax_modules.names("tpu", 1))
+
+@pytest.mark.parametrize("name", sorted(NAMES & jax_modules.DATA.keys()))
 def test_a_module_builds(name):
     data = jax_modules.DATA[name]
     if command := backends.missing_toolchain(data["platform"]):
