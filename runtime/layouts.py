@@ -41,10 +41,10 @@ def converting(
     """`launch`, for arrays in the default layout. It waits for those that it converts."""
     device = (*operands, *results)[0].devices[0]
     inward = [
-        order and functools.partial(_to_memory_order, order=order)
+        functools.partial(_to_memory_order, order=order) if order else None
         for order in (_order(port, device) for port in kernel.parameters)
     ]
-    outward = [_order(port, device) and np.ascontiguousarray for port in kernel.results]
+    outward = [np.ascontiguousarray if _order(port, device) else None for port in kernel.results]
 
     def run(given: Sequence[Array]) -> list[Array]:
         returned = launch(list(map(_convert, given, inward, operands)))

@@ -59,7 +59,7 @@ def unwrap_jit(function: Any) -> tuple[Any, dict[str, Any]]:
     }
     for side in ("in", "out"):
         leaves = getattr(info, f"{side}_shardings_leaves")
-        known = [
+        known: list[Any] = [
             leaf if isinstance(leaf, jax.sharding.Sharding | jax.P) else None for leaf in leaves
         ]
         layouts = getattr(info, f"{side}_layouts_leaves")

@@ -49,7 +49,7 @@ def calls():
     while any(t.name in ("starts", "fork", "four") for t in threading.enumerate()):
         for model in list(models):
             check(model)
-        time.sleep(0.001)
+        time.sleep(0.02)
 
 
 def imports():
