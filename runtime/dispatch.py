@@ -16,6 +16,7 @@ import numpy as np
 
 from prejit.runtime import adapter, forks
 from prejit.runtime.adapter import Shortcut
+from prejit.runtime.trees import UNFLATTENABLE
 
 FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]]
 
@@ -78,9 +79,12 @@ class Dispatch:
         for key in self._hosted:
             try:
                 value = args[key] if type(key) is int else kwargs[key]
+                plain = value.dtype.isnative if type(value) is _NUMPY else self._plain(value)
             except LookupError:
                 continue
-            if not (value.dtype.isnative if type(value) is _NUMPY else self._plain(value)):
+            except UNFLATTENABLE:
+                plain = False
+            if not plain:
                 return self._full_call(args, kwargs)[0]
         if _UNNOTICED and not self._usable((args, kwargs)):
             return self._full_call(args, kwargs)[0]
@@ -123,6 +127,10 @@ class Dispatch:
         raise error
 
     def _miss(self, guarded: bool, /, *args: Any, **kwargs: Any) -> tuple[Any, Shortcut | None]:
+        try:  # noqa: SIM105  `contextlib.suppress` would meet the error first.
+            self._flatten(0)  # jaxlib leaves an error set if a pytree is too deep: this raises it.
+        except (SystemError, RecursionError):
+            pass
         if guarded and self._switch:  # The user's callbacks must see the mode that the user set.
             self._switch(_thread.x64)
         result, shortcut = self._full_call(args, kwargs)
@@ -149,6 +157,9 @@ class Dispatch:
 
     def _usable(self, call: Any) -> bool:
         """Whether every device array of a call is alive, and there only once."""
-        arrays = [leaf for leaf in self._flatten(call)[0] if type(leaf) is adapter.ArrayType]
+        try:
+            arrays = [leaf for leaf in self._flatten(call)[0] if type(leaf) is adapter.ArrayType]
+        except UNFLATTENABLE:
+            return False
         distinct = len(set(map(id, arrays))) == len(arrays)
         return distinct and not any(map(adapter.ArrayType.is_deleted, arrays))
