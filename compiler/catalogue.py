@@ -30,6 +30,7 @@ class Chip:
         features: For a CPU level, all of its features, as LLVM spells them. `native` lists none.
         description: For a GPU, the numbers of XLA's `GpuDeviceInfoProto` by field name.
         compute_capability: For a GPU, (major, minor).
+        units: For a GPU, the rates of its scalar and matrix units, where XLA knows them.
         topology_name: For a TPU, what stands before the slice in libtpu's topology names.
         chip_config: For a TPU, libtpu's `chip_config_name`: `megacore` makes two cores one device.
     """
@@ -47,6 +48,7 @@ class Chip:
     compute_capability: tuple[int, int] | None = None
     topology_name: str = ""
     chip_config: str = "default"
+    units: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def devices_per_chip(self) -> int:
@@ -91,20 +93,22 @@ def _by_name() -> dict[tuple[str, str], Chip]:
 def _chips() -> tuple[Chip, ...]:
     found: list[Chip] = []
     for platform, table in _data().items():
-        common = table.get("common", {})
+        rows = {None: table.get("common", {})}
         earlier: dict[str, Chip] = {}
         for name, row in table["chips"].items():
-            description = {**common.get("description", {}), **row.get("description", {})}
-            merged = {**common, **row, "description": description}
-            earlier[name] = _read_chip(platform, name, merged, earlier)
+            base = rows[row.get("extends")]
+            rows[name] = {**base, "aliases": (), **row} | {
+                "description": {**base.get("description", {}), **row.get("description", {})},
+                "features": (*base.get("features", ()), *row.get("features", ())),
+            }
+            earlier[name] = _read_chip(platform, name, rows[name], earlier)
         found += earlier.values()
     return tuple(found)
 
 
 def _read_chip(platform: str, name: str, row: dict[str, Any], earlier: dict[str, Chip]) -> Chip:
     taken = {alias for chip in earlier.values() for alias in chip.aliases}
-    inherited = earlier[row["extends"]].features if "extends" in row else ()
-    description = row["description"]
+    description = dict(row["description"])
     architecture = row.get("architecture", row["device_kind"])
     capability = None
     if "major" in description:
@@ -113,17 +117,18 @@ def _read_chip(platform: str, name: str, row: dict[str, Any], earlier: dict[str,
     return Chip(
         name=name,
         platform=platform,
-        aliases=tuple(alias for alias in row.get("aliases", ()) if alias not in taken),
+        aliases=tuple(alias for alias in row["aliases"] if alias not in taken),
         device_kind=row["device_kind"],
         memory=row.get("memory", description.get("device_memory_size")),
         cores=row.get("cores", description.get("core_count", 1)),
         architecture=host_architecture() if architecture == "host" else architecture,
         layouts=Slices(**_frozen(row["slices"])) if "slices" in row else Hosts(**row["hosts"]),
-        features=tuple(sorted((*inherited, *row.get("features", ())))),
+        features=tuple(sorted(row["features"])),
         description=types.MappingProxyType(description),
         compute_capability=capability,
         topology_name=row.get("topology_name", ""),
         chip_config=row.get("chip_config", "default"),
+        units=types.MappingProxyType(row.get("units", {})),
     )
 
 

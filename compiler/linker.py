@@ -1,5 +1,6 @@
 """Linking, in the three steps that Bazel runs as separate actions: resolve, generate and pack."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from prejit.compiler.results import BuildError, TargetResult
 from prejit.compiler.sources import Sources
 from prejit.compiler.symbols import SymbolTable
 from prejit.compiler.target import Target
+from prejit.errors import BuildWarning
 from prejit.runtime import codec
 from prejit.runtime.bundle import Blobs, Bundle
 from prejit.runtime.records import Analysis, Kernel, Options, Plan, Report
@@ -120,9 +122,15 @@ def pack(linked: Linked, outcomes: Sequence[Outcome]) -> Bundle:
                     results=binary.results,
                     aliases=binary.aliases,
                     handlers=binary.handlers,
+                    shardy=binary.shardy,
+                    open_results=binary.open_results,
                 )
             )
-            analyses.append(_with_lines(binary.analysis, _sources(linked, module)))
+            table = _sources(linked, module)
+            for warning in binary.warnings:
+                message = f"{linked.config}: {unit.entry}: {table.explain(warning)}"
+                warnings.warn(message, BuildWarning, stacklevel=2)
+            analyses.append(_with_lines(binary.analysis, table))
             requirements.append(binary.requirements)
         plan = Plan(tuple(kernels), unit.constants, unit.stages, unit.outputs)
         tables = tuple(module.sources for module in unit.modules)

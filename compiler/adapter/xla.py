@@ -2,18 +2,18 @@
 
 import ctypes
 import functools
+import importlib
 import os
 import struct
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from jaxlib import _jax, xla_client
 from jaxlib.cpu import _lapack
 
-from prejit.runtime.records import Options
+from prejit.runtime import build_options
+from prejit.runtime.build_options import Settings as Settings
 
 Device = Any
 Executable = Any
@@ -24,47 +24,27 @@ XlaError: type[Exception] = _jax.JaxRuntimeError
 CAN_DESCRIBE_CPUS = hasattr(_jax.DeviceTopology, "deserialize")
 """Whether a CPU can be a compile-only device. Before jaxlib 0.11 only the live one compiles."""
 
-EFFORT_OPTIONS = ("memory_fitting_level", "optimization_level")
-EFFORT_LEVELS = {"O0": 9, "O1": 19, "O2": 29, "O3": 39}
-
-
-@dataclass(frozen=True)
-class Settings:
-    """How XLA is to compile a module.
-
-    Attributes:
-        shardy: Whether Shardy propagates shardings, or GSPMD.
-        open_results: For each result, whether propagation may choose its sharding.
-        tupled: Whether the machine code takes its parameters as one tuple.
-        options: XLA's options.
-    """
-
-    shardy: bool
-    open_results: tuple[bool, ...]
-    tupled: bool
-    options: Options
-
 
 def compile_module(module: Any, devices: Sequence[Device], settings: Settings) -> Executable:
     """Compiles an MLIR module so that partition `i` runs on `devices[i]`."""
-    options = _jax.CompileOptions()
-    options.num_partitions = len(devices)
-    options.device_assignment = _jax.DeviceAssignment.create(np.array([[d.id for d in devices]]))
-    options.parameter_is_tupled_arguments = settings.tupled
-    options.profile_version = -1  # Never look for a recorded profile.
-    build = options.executable_build_options
-    build.use_spmd_partitioning = len(devices) > 1
-    build.use_shardy_partitioner = settings.shardy
-    build.allow_spmd_sharding_propagation_to_output = list(settings.open_results)
-    for name, value in settings.options:
-        if name in EFFORT_OPTIONS:
-            setattr(build, name, EFFORT_LEVELS[str(value)])
-    options.env_option_overrides = [o for o in settings.options if o[0] not in EFFORT_OPTIONS]
     client = devices[0].client
     run = (
         client.compile if isinstance(client, _jax.CompileOnlyPyClient) else client.compile_and_load
     )
-    return run(module, _jax.DeviceList(tuple(devices)), options)
+    return run(module, _jax.DeviceList(tuple(devices)), build_options.in_full(devices, settings))
+
+
+def compile_with_gpu(
+    plugin: str, module: Any, devices: Sequence[Device], settings: Settings
+) -> Executable:
+    """The same for compile-only devices, with this machine's first GPU to try kernels on."""
+    initialize_plugin(plugin)
+    alone = {"platform_name": "cuda", "preallocate": False, "visible_devices": [0]}
+    return _jax.get_c_api_client(plugin, alone).compile(
+        module,
+        topology=_jax.get_topology_for_devices(devices[0].client.devices()),
+        compile_options=build_options.in_full(devices, settings),
+    )
 
 
 def final_hlo(executable: Executable) -> str:
@@ -139,10 +119,9 @@ def register_cpu_stand_in(name: str, typed: bool) -> bool:
     return True
 
 
-def register_cuda_stand_in(plugin: Plugin, name: str, typed: bool) -> bool:
+def register_cuda_stand_in(plugin: Plugin, package: str, name: str, typed: bool) -> bool:
     """Makes a custom call compile for CUDA. False if the plugin brings a handler of that name."""
-    from jax_cuda13_plugin import cuda_plugin_extension as extension
-
+    extension = importlib.import_module(f"{package}.cuda_plugin_extension")
     try:
         extension.register_custom_call_target(plugin, name, _stand_in(), "CUDA", int(typed))
     except (RuntimeError, SystemError):  # 0.12.1 cannot translate the plugin's refusal.

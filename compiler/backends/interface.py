@@ -1,21 +1,33 @@
 """What a platform must provide. The defaults suit a PJRT plugin with no quirks."""
 
 import abc
-import functools
-import importlib.metadata
-import os
 import sys
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from prejit.compiler.adapter import xla
 from prejit.compiler.target import Target
 from prejit.errors import Error
+from prejit.runtime.build_options import Settings
 from prejit.runtime.records import Options
+from prejit.runtime.wheels import find_file as find_file
+from prejit.runtime.wheels import version as version
 from prejit.sharding.spec import Shape
+
+if TYPE_CHECKING:
+    from prejit.compiler.codegen import hlo
 
 
 class ToolchainError(Error):
     """A platform's compiler is not installed, or cannot build for a target on this machine."""
+
+
+class Review(NamedTuple):
+    """What a backend finds in optimized HLO. See `Requirements` for the first two."""
+
+    features: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 class Backend(abc.ABC):
@@ -26,17 +38,23 @@ class Backend(abc.ABC):
 
     Attributes:
         platform: The canonical name, which is also the name of prejit's extra for it.
-        loaders: The distributions whose native code loads this platform's executables.
-        tools: The other distributions that have a say in its machine code.
         defaults: XLA options, which a job's own override.
         most_parameters: Above this many, parameters are passed as one tuple.
     """
 
     platform: ClassVar[str]
-    loaders: ClassVar[tuple[str, ...]] = ("jaxlib",)
-    tools: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[Options] = ()
     most_parameters: ClassVar[int] = sys.maxsize
+
+    @property
+    def loaders(self) -> tuple[str, ...]:
+        """The distributions whose native code loads this platform's executables."""
+        return ("jaxlib",)
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """The other distributions that have a say in its machine code."""
+        return ()
 
     def missing(self) -> str | None:
         """The command that installs the compiler, or None if it is installed. Loads nothing."""
@@ -75,6 +93,16 @@ class Backend(abc.ABC):
         """Lets a custom call compile without its handler. True if loading will need one."""
         return False
 
+    def compile(
+        self, module: Any, target: Target, devices: Sequence[Any], settings: Settings
+    ) -> xla.Executable:
+        """Compiles a module, which it may change, so that partition `i` runs on `devices[i]`."""
+        return xla.compile_module(module, devices, settings)
+
+    def review(self, program: "hlo.Module", options: Options) -> Review:
+        """Reads what was compiled with these options, which are those that `prepare` was given."""
+        return Review()
+
     def explain(self, message: str, target: Target) -> str:
         """Rewrites one of XLA's errors for a reader who does not know XLA."""
         return message
@@ -92,21 +120,6 @@ class Backend(abc.ABC):
     def finish(self, code: bytes, target: Target) -> tuple[bytes, tuple[str, ...]]:
         """Makes a serialized executable reproducible, and names the CPU features that it needs."""
         return code, ()
-
-
-@functools.cache
-def version(distribution: str) -> str:
-    """The installed version of a distribution, or "" if there is none."""
-    try:
-        return importlib.metadata.version(distribution)
-    except importlib.metadata.PackageNotFoundError:
-        return ""
-
-
-def find_file(relative: str) -> str | None:
-    """Finds a wheel's file on the import path, where each wheel may have a directory to itself."""
-    paths = (os.path.abspath(os.path.join(entry, relative)) for entry in sys.path if entry)
-    return next(filter(os.path.isfile, paths), None)
 
 
 def install_command(extra: str, *requirements: str) -> str:

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from prejit.compiler.adapter import xla
 from prejit.compiler.backends.interface import Backend, find_file, install_command
 from prejit.compiler.target import Target
 from prejit.runtime import platforms
+from prejit.runtime.build_options import MOST_TPU_PARAMETERS
 from prejit.runtime.records import Options
 from prejit.sharding.spec import Shape
 
@@ -28,6 +30,7 @@ _OFFLINE = {
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
 }
 _QUIET = {"TPU_MIN_LOG_LEVEL": "3"}  # Below this level, libtpu leaves log files behind.
+_one_at_a_time = threading.Lock()
 
 _ERROR_LOG = "tpu_driver.ERROR"
 _SHORTAGE = re.compile(
@@ -40,8 +43,12 @@ class TpuBackend(Backend):
     """See `Backend`."""
 
     platform = platforms.TPU
-    loaders = ("jaxlib", "libtpu")
-    most_parameters = 2000
+    most_parameters = MOST_TPU_PARAMETERS
+
+    @property
+    def loaders(self) -> tuple[str, ...]:
+        """See `Backend`."""
+        return "jaxlib", "libtpu"
 
     def missing(self) -> str | None:
         """See `Backend`. jax's metadata names the libtpu that goes with it."""
@@ -80,7 +87,7 @@ class TpuBackend(Backend):
     def arrange(self, devices: Sequence[Any], mesh: Shape) -> Sequence[Any]:
         """Lays inner axes along a slice's links, and the outermost across slices."""
         # This takes longer than compiling a small kernel, so one on a single chip goes without.
-        with _variables({}):  # On a TPU host, importing jax sets flags for libtpu.
+        with _variables({}, "LIBTPU_INIT_ARGS"):  # On a TPU host, importing jax sets it.
             from jax.experimental import mesh_utils
 
         slices = len({getattr(device, "slice_index", 0) for device in devices})
@@ -113,6 +120,12 @@ class TpuBackend(Backend):
                 f"The program calls {call[1]!r}, and a TPU runs no custom-call handlers. "
                 "Write it in JAX or Pallas for this platform."
             )
+        if "xla/service/cpu/" in message:
+            return (
+                "An operation computes on arrays in host memory, and libtpu cannot compile it for "
+                "the host. Move its operands with jax.device_put(x, jax.memory.Space.Device) "
+                f"first, and its result back. XLA said: {message}"
+            )
         return message.partition("Suspected Python Code Location:")[0]
 
 
@@ -131,16 +144,19 @@ def _out_of_memory(target: Target, needed: str, available: str, report: str) -> 
 
 
 @contextlib.contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
-    """Sets environment variables, and undoes every change to them after the block."""
-    before = dict(os.environ)
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+def _variables(values: Mapping[str, str], *others: str) -> Iterator[None]:
+    """Sets environment variables for a block, and then puts back those and `others` alone."""
+    with _one_at_a_time:
+        before = {name: os.environ.get(name) for name in (*values, *others)}
+        os.environ.update(values)
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
 
 
 BACKEND = TpuBackend()

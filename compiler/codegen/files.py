@@ -37,6 +37,9 @@ class _BinaryRecord(NamedTuple):
     aliases: tuple[tuple[int, int], ...]
     handlers: tuple[str, ...]
     analysis: Analysis
+    warnings: tuple[str, ...] = ()
+    shardy: bool = True
+    open_results: tuple[bool, ...] = ()
 
 
 class _OutcomeRecord(NamedTuple):

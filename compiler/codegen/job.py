@@ -24,7 +24,10 @@ class Job:
 
 @dataclass(frozen=True)
 class Binary:
-    """Machine code, and what the compiler says about it. See `records.Kernel` for the fields."""
+    """Machine code, and what the compiler says about it. See `records.Kernel` for the fields.
+
+    Its `warnings` name operations as an `Outcome`'s error does.
+    """
 
     code: bytes
     requirements: Requirements
@@ -34,6 +37,9 @@ class Binary:
     aliases: tuple[tuple[int, int], ...]
     handlers: tuple[str, ...]
     analysis: Analysis
+    warnings: tuple[str, ...] = ()
+    shardy: bool = True
+    open_results: tuple[bool, ...] = ()
 
 
 @dataclass(frozen=True)

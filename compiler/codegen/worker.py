@@ -14,6 +14,7 @@ from prejit.compiler.codegen import buffers, collectives, flops, hlo, trigonomet
 from prejit.compiler.codegen.job import Binary, Job, Outcome
 from prejit.compiler.target import Target
 from prejit.errors import Error, UsageError
+from prejit.runtime import build_options, platforms
 from prejit.runtime.records import Analysis, Memory, Options, Port, Requirements
 from prejit.sharding import gspmd, mlir, signature
 from prejit.sharding.collection import Collection, Value, collect, find_entry
@@ -65,13 +66,13 @@ def _generate(job: Job, backend: Backend) -> Binary:
     custom = {
         name for name, typed in _custom_calls(module).items() if backend.stand_in(name, typed)
     }
-    settings = xla.Settings(
+    settings = build_options.Settings(
         shardy=declared.dialect != "gspmd",
         open_results=tuple(result.open for result in declared.results),
         tupled=len(declared.arguments) > backend.most_parameters,
         options=options,
     )
-    executable = xla.compile_module(module, [available[at] for at in order], settings)
+    executable = backend.compile(module, target, [available[at] for at in order], settings)
     final = hlo.parse(xla.final_hlo(executable))
     analysis = Analysis(
         memory=_memory(executable),
@@ -84,9 +85,11 @@ def _generate(job: Job, backend: Backend) -> Binary:
     work = 0 if _is_brief(final, analysis) else once
     code, features = backend.finish(backend.strip(executable.serialize(), asked, work), target)
     called = {each.target for each in final.instructions() if each.opcode.startswith("custom-call")}
+    review = backend.review(final, asked)
+    told_again = target.platform == platforms.TPU
     return Binary(
         code=code,
-        requirements=_requirements(backend, target, features),
+        requirements=_requirements(backend, target, features + review.features, review.libraries),
         device_order=order,
         parameters=_ports(
             declared,
@@ -105,6 +108,9 @@ def _generate(job: Job, backend: Backend) -> Binary:
         aliases=final.aliases,
         handlers=tuple(sorted(custom & called)),
         analysis=analysis,
+        warnings=review.warnings,
+        shardy=settings.shardy or not told_again,
+        open_results=settings.open_results if told_again else (),
     )
 
 
@@ -121,8 +127,8 @@ def _is_brief(program: hlo.Module, analysis: Analysis) -> bool:
 def _apply(options: Options) -> Options:
     """Moves the options that must be flags into XLA_FLAGS, and returns the others."""
     for name, value in options:
-        if name in xla.EFFORT_OPTIONS and value not in xla.EFFORT_LEVELS:
-            levels = ", ".join(xla.EFFORT_LEVELS)
+        if name in build_options.EFFORT_OPTIONS and value not in build_options.EFFORT_LEVELS:
+            levels = ", ".join(build_options.EFFORT_LEVELS)
             raise UsageError(f"The option {name} is one of {levels}, not {value!r}.")
         if name in _FLAGS and re.search(r"""[\s'"]""", str(value)):
             raise UsageError(f"The option {name} takes no spaces or quotes. Separate with commas.")
@@ -193,10 +199,9 @@ def _ports(
         final = Sharding.replicated(len(value.shape), declared.device_count)
         if shardings and declared.device_count > 1:
             final = gspmd.from_op_sharding(shardings[at], len(value.shape), declared.device_count)
+        final = final.on(declared.mesh).typed_as(value.sharding)
         memory = "" if memories[at] == "device" else memories[at] or ""
-        ports.append(
-            Port(value.shape, value.dtype, final.on(declared.mesh), str(layouts[at]), memory)
-        )
+        ports.append(Port(value.shape, value.dtype, final, str(layouts[at]), memory))
     return tuple(ports)
 
 
@@ -210,7 +215,9 @@ def _memory(executable: xla.Executable) -> Memory:
     return Memory(arguments, results, aliased, temporaries, code, peak)
 
 
-def _requirements(backend: Backend, target: Target, features: tuple[str, ...]) -> Requirements:
+def _requirements(
+    backend: Backend, target: Target, features: tuple[str, ...], libraries: tuple[str, ...]
+) -> Requirements:
     return Requirements(
         target=str(target),
         platform=target.platform,
@@ -220,6 +227,7 @@ def _requirements(backend: Backend, target: Target, features: tuple[str, ...]) -
         devices=target.device_count or 1,
         hosts=target.host_count,
         versions=tuple((name, version(name)) for name in backend.loaders),
+        libraries=libraries,
     )
 
 
@@ -229,4 +237,10 @@ def _explain(message: str, job: Job, backend: Backend) -> str:
             f"XLA has no option {unknown[1]!r} for {backend.platform}. Check its spelling, and "
             "give it only to the platform that it belongs to."
         )
-    return backend.explain(message, job.target).strip()
+    explained = backend.explain(message, job.target).strip()
+    if not re.match(r"(INTERNAL|INVALID_ARGUMENT|UNIMPLEMENTED|UNKNOWN): ", explained):
+        return explained
+    return (
+        f"XLA cannot compile this for {job.target}: {explained}\nCheck any options that were "
+        "given, write the operation in another way there, or leave out this target."
+    )

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from prejit.compiler.adapter import jit
+from prejit.compiler.adapter import attention, jit
 from prejit.compiler.frontend.meshes import jax_platform
 from prejit.compiler.target import Target
 from prejit.errors import BuildWarning
@@ -39,7 +39,12 @@ def as_if_on(target: Target) -> Iterator[None]:
     Code that looks at the devices cannot be given the target's, and is warned about. Other threads
     notice nothing.
     """
-    with _one_at_a_time, _target(target), jit.answering_for_the_backend(_answer):
+    with (
+        _one_at_a_time,
+        _target(target),
+        jit.answering_for_the_backend(_answer),
+        attention.answering_for_the_gpu(_capability),
+    ):
         yield
 
 
@@ -51,6 +56,11 @@ def following(current: Callable[[], Target | None]) -> Iterator[None]:
         yield
     finally:
         _narrower.reset(token)
+
+
+def _capability() -> attention.Capability | None:
+    target = _target.value and (_narrower.get(lambda: None)() or _target.value)
+    return target.hardware.compute_capability if target else None
 
 
 def _answer() -> Any:

@@ -1,16 +1,50 @@
-"""Which releases of JAX the adapters are written against, and what happens on any other."""
+"""Which releases of JAX prejit takes, what each can do, and what happens on any other."""
 
 import importlib
+import re
 import warnings
 from collections.abc import Mapping
+from typing import Literal
 
 from prejit.errors import Error
 
-TESTED = ("0.12.1", "0.10.2")
+TESTED = ("0.12.2", "0.12.1", "0.11.2", "0.10.2")
+OLDEST, NEXT = "0.10.2", "0.13"
+"""prejit takes the releases from the first up to the second, as pyproject.toml says."""
+
+Ability = Literal[
+    "describe a GPU's limits",
+    "open some GPUs",
+    "open more GPUs later",
+    "plan cuDNN without a GPU",
+    "size CUB without a GPU",
+]
+
+_SINCE: dict[Ability, str] = {
+    # The description of a chip takes the fields that cuDNN's planner reads.
+    "describe a GPU's limits": "0.11.2",
+    # XLA keeps a process to the GPUs of its first client. Programs written for 0.10.2 count on
+    # having them all.
+    "open some GPUs": "0.11.0",
+    "open more GPUs later": "0.12.1",
+    # Before these, XLA asks the CUDA runtime for the current device on the way.
+    "plan cuDNN without a GPU": "0.12.1",
+    "size CUB without a GPU": "0.12.1",
+}
+
+
+def can(version: str, ability: Ability) -> bool:
+    """Whether a release of jaxlib has an ability."""
+    return _numbers(version) >= _numbers(_SINCE[ability])
+
+
+def first_to(ability: Ability) -> str:
+    """The oldest release that is known to have an ability."""
+    return _SINCE[ability]
 
 
 def check_release(package: str, version: str, private: Mapping[str, str], error: type[Error]) -> None:
-    """Warns of an untested release, or raises `error` if it lacks a name that an adapter uses.
+    """Raises `error` if an untested release lacks a name that is used. Warns if it is out of range.
 
     Args:
         package: `jax` or `jaxlib`.
@@ -20,16 +54,17 @@ def check_release(package: str, version: str, private: Mapping[str, str], error:
     """
     if version in TESTED:
         return
-    remedy = f"Install jax and jaxlib {' or '.join(TESTED)}"
+    remedy = f"Run pip install 'jax>={OLDEST},<{NEXT}' --upgrade"
     if missing := missing_names(private):
         raise error(
             f"prejit cannot use {package} {version}, which has no {', '.join(missing)}. "
             f"{remedy}, or upgrade prejit."
         )
-    warnings.warn(
-        f"prejit has not been tested with {package} {version}. {remedy} if anything is amiss.",
-        stacklevel=2,
-    )
+    if not _numbers(OLDEST) <= _numbers(version) < _numbers(NEXT):
+        warnings.warn(
+            f"prejit has not been tested with {package} {version}. {remedy} if anything is amiss.",
+            stacklevel=2,
+        )
 
 
 def missing_names(private: Mapping[str, str]) -> list[str]:
@@ -44,3 +79,7 @@ def missing_names(private: Mapping[str, str]) -> list[str]:
             except (ImportError, AttributeError):
                 missing.append(f"{module}.{name}")
     return missing
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))

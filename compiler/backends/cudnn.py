@@ -1,0 +1,85 @@
+"""Gets convolutions to cuDNN with no GPU at hand, and says so where that cannot be done.
+
+XLA's usual route picks a cuDNN engine by timing them. With no GPU it leaves the choice open, and
+the code fails at its first call. Its other route has cuDNN plan each convolution as a fusion from
+the chip's description alone. What neither takes becomes plain loops, which are right but slow.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from jaxlib.mlir import ir
+
+from prejit import releases
+from prejit.compiler.backends.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.interface import version
+from prejit.runtime import nvidia
+from prejit.runtime.records import Options
+
+if TYPE_CHECKING:
+    from prejit.compiler.codegen import hlo
+
+VERSIONS = ">=9.23,<9.27"
+"""The releases of cuDNN that can read XLA's description of a chip, as pyproject.toml has them."""
+
+PLANNING: Options = (
+    ("xla_gpu_cudnn_deviceless_compilation_mode", "CUDNN_DEVICELESS_COMPILATION_ALWAYS"),
+    ("xla_gpu_experimental_enable_conv_fusion", True),
+)
+USUAL_PASS = "conv-rewriter"
+NO_ENGINE = '"algo_id":"-1"'
+"""What the usual route leaves in HLO when it has chosen nothing."""
+
+ATTENTION = "__cudnn$fmha"
+_ABILITY: releases.Ability = "plan cuDNN without a GPU"
+
+
+def planner() -> str:
+    """Loads cuDNN's wheel if XLA can plan with it. Returns its version, or else ""."""
+    cuda = installed_cuda()
+    if releases.can(version("jaxlib"), _ABILITY) and cuda.in_wheel("cudnn") and cuda.has("cudnn"):
+        return nvidia.cudnn_version(cuda.load("cudnn"))
+    return ""
+
+
+def isolate(convolution: Any) -> None:
+    """Keeps XLA from fusing what follows into a convolution.
+
+    cuDNN would have to compile a kernel for that, which it does only beside a driver.
+    """
+    result = convolution.result
+    with convolution.context, convolution.location, ir.InsertionPoint.after(convolution):
+        barrier = ir.Operation.create("stablehlo.optimization_barrier", [result.type], [result])
+    result.replace_all_uses_except(barrier.result, barrier)
+
+
+def warning(program: "hlo.Module", remedy: str) -> tuple[str, ...]:
+    """Names the convolutions that became loops, and why. `remedy` is what always helps."""
+    planned = {
+        inner
+        for fusion in program.instructions()
+        if "__cudnn$fusion" in fusion.attributes
+        for inner in fusion.callees[0].instructions
+    }
+    loops = [i for i in program.instructions() if i.opcode == "convolution" and i not in planned]
+    if not loops:
+        return ()
+    wheel = installed_cuda().library("cudnn").wheel
+    install = f"pip install '{wheel}{VERSIONS}'"
+    if not releases.can(version("jaxlib"), _ABILITY):
+        cause = (
+            f"jax {version('jaxlib')} cannot plan cuDNN's kernels without a GPU. Use jax "
+            f"{releases.first_to(_ABILITY)} and run `{install}`"
+        )
+    elif not (found := planner()):
+        cause = f"cuDNN's wheel is not installed. Run `{install}`"
+    else:
+        cause = (
+            f"cuDNN {found} found no kernel without a GPU. Use floating-point operands, the "
+            f"default precision and a release that XLA can plan with (`{install}`)"
+        )
+    first = loops[0].origin.partition(" ")[0] or "an unknown line"
+    message = (
+        f"{len(loops)} convolution(s), the first at {first}, will run as plain loops, which is "
+        f"very slow: {cause}, or {remedy}."
+    )
+    return (message,)
