@@ -2,34 +2,53 @@
 
 import functools
 import importlib
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from prejit.runtime import adapter
+from prejit.runtime import adapter, build_options
 from prejit.runtime.adapter import Client, Device, Executable
+from prejit.runtime.errors import IncompatibleError
+from prejit.runtime.platforms import TPU
+from prejit.runtime.records import Kernel
 
 _jax: Any = importlib.import_module("jaxlib._jax")
 
-CUDA_PLUGIN = "prejit-cuda-runtime"
-"""Not `cuda`: jax loads the same library under that name as it starts, and fails if it is taken."""
+CUDA_PLUGIN = "gpu"
+"""jaxlib loads GPU code only if a plugin has one of a few names. jax needs `cuda` for itself."""
 
 
-def load_plugin(platform: str, library: str) -> Any:
+def load_plugin(name: str, library: str) -> Any:
     """Loads a PJRT plugin and returns its C API, or None if it was loaded before."""
-    return None if _jax.pjrt_plugin_loaded(platform) else _jax.load_pjrt_plugin(platform, library)
+    try:
+        return None if _jax.pjrt_plugin_loaded(name) else _jax.load_pjrt_plugin(name, library)
+    except adapter.XlaError as error:
+        raise IncompatibleError(f"{library} does not load ({_gist(error)}). Reinstall it") from None
 
 
-def plugin_client(platform: str, options: Mapping[str, Any], cluster: Any = None) -> Client:
-    """Makes a client of a loaded plugin."""
-    if not _jax.pjrt_plugin_initialized(platform):
-        _jax.initialize_pjrt_plugin(platform)
-    return _jax.get_c_api_client(platform, options, cluster and cluster.client)
+def plugin_client(name: str, options: Mapping[str, Any], cluster: Any, advice: str) -> Client:
+    """Makes a client of a loaded plugin, or raises `IncompatibleError` with that advice."""
+    try:
+        if not _jax.pjrt_plugin_initialized(name):
+            _jax.initialize_pjrt_plugin(name)
+        return _jax.get_c_api_client(name, options, cluster and cluster.client)
+    except adapter.XlaError as error:
+        raise IncompatibleError(f"XLA cannot open the devices ({_gist(error)}). {advice}") from None
 
 
-def load_cuda_plugin(library: str, package: str) -> dict[str, Any]:
-    """Loads the CUDA plugin with its own handlers, and returns the options for its client."""
+def _gist(error: Exception) -> str:
+    """One of XLA's messages, without the trace through its source."""
+    return " ".join(str(error).partition("=== Source Location")[0].split())
+
+
+def options_from_jax(platform: str) -> dict[str, Any]:
+    """What jax's flags say about a platform's client. It never waits for an import of jax."""
+    read = getattr(sys.modules.get("jax._src.xla_bridge"), "_options_from_jax_configs", None)
+    return dict(read(platform)) if read else {}
+
+
+def load_cuda_plugin(library: str, package: str) -> None:
+    """Loads the CUDA plugin with its own handlers."""
     xla_client = importlib.import_module("jaxlib.xla_client")
     if (api := load_plugin(CUDA_PLUGIN, library)) is not None:
         extension = importlib.import_module(f"{package}.cuda_plugin_extension")
@@ -43,19 +62,39 @@ def load_cuda_plugin(library: str, package: str) -> dict[str, Any]:
             xla_client.register_custom_type(name, type_id, platform="CUDA")
         for name, handler in extension.ffi_handlers().items():
             adapter.register_handler(name, handler, "CUDA")
-    return dict(xla_client.generate_pjrt_gpu_plugin_options())
+
+
+def cuda_options() -> dict[str, Any]:
+    """The options of a CUDA client, from the variables that jax reads too."""
+    try:
+        return dict(importlib.import_module("jaxlib.xla_client").generate_pjrt_gpu_plugin_options())
+    except ValueError as error:
+        raise IncompatibleError(
+            f"an XLA_PYTHON_CLIENT_ variable is wrong ({error}). Correct it or unset it"
+        ) from None
 
 
 def initialize_cuda_hybrids() -> None:
-    """The same for the CUDA handlers that do part of their work on the host."""
+    """Points the CUDA handlers that do part of their work on the host at scipy's LAPACK."""
     importlib.import_module("jaxlib.gpu_solver").initialize_hybrid_kernels()
 
 
-def load_executable(code: bytes, devices: Sequence[Device], parameters: int) -> Executable:
-    """Loads machine code that has so many parameters, with partition `i` on `devices[i]`."""
-    options = _jax.CompileOptions()  # These replace the options that it was compiled with.
-    options.parameter_is_tupled_arguments = devices[0].platform == "tpu" and parameters > 2000
-    options.num_partitions = len(devices)
-    options.executable_build_options.use_spmd_partitioning = len(devices) > 1
-    options.device_assignment = _jax.DeviceAssignment.create(np.array([[d.id for d in devices]]))
+def load_executable(code: bytes, devices: Sequence[Device], kernel: Kernel) -> Executable:
+    """Loads a kernel's machine code, with partition `i` on `devices[i]`."""
+    on_tpu = devices[0].platform == TPU
+    options = tpu_options(devices, kernel) if on_tpu else build_options.on_devices(devices)
     return devices[0].client.deserialize_executable(code, _jax.DeviceList(tuple(devices)), options)
+
+
+def tpu_options(devices: Sequence[Device], kernel: Kernel) -> Any:
+    """What to load TPU code with. libtpu refuses options that are not those of the build.
+
+    Like JAX, this gives none, or else those that it would compile with for these devices.
+    """
+    everything = sorted(devices[0].client.devices(), key=lambda device: device.id)
+    if list(devices) == [everything[position] for position in kernel.device_order]:
+        return None
+    tupled = len(kernel.parameters) > build_options.MOST_TPU_PARAMETERS
+    for_xla = tuple(option for option in kernel.options if not option[0].startswith("prejit_"))
+    settings = build_options.Settings(kernel.shardy, kernel.open_results, tupled, for_xla)
+    return build_options.in_full(devices, settings)

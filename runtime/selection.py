@@ -1,11 +1,12 @@
 """Picks the best variant that this machine can run, and the devices to run it on."""
 
 import operator
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prejit.errors import UsageError, suggest
-from prejit.runtime import adapter, arrays, clients, cluster, hosts, platforms
+from prejit.runtime import adapter, arrays, clients, cluster, hosts, platforms, wheels
 from prejit.runtime.adapter import Device
 from prejit.runtime.bundle import Bundle
 from prejit.runtime.consistency import MAX_LOCAL_DEVICES
@@ -16,16 +17,51 @@ _id = operator.attrgetter("id")
 
 
 def choose(bundle: Bundle, target: object = None, devices: Sequence[Any] | None = None) -> Variant:
-    """The best variant, among those that `target` names and that `devices` can serve."""
+    """The best variant, among those that `target` names and that `devices` can serve.
+
+    It warns if it passes over an accelerator that this machine has.
+    """
     variants = bundle.manifest.variants if target is None else named(bundle, str(target))
     obstacles = {variant: next(_obstacles(bundle, variant, devices), None) for variant in variants}
-    if runnable := [variant for variant in variants if obstacles[variant] is None]:
-        return max(runnable, key=_fitness)
-    reasons = "".join(f"\n  {variant.name}: {why}" for variant, why in obstacles.items())
+    for best in sorted((v for v in variants if not obstacles[v]), key=_fitness, reverse=True):
+        try:
+            _try_accelerators(best, devices)
+        except IncompatibleError as error:
+            obstacles[best] = str(error)
+            continue
+        passed = {v: why for v, why in obstacles.items() if why and _has_idle_hardware(v, best)}
+        if passed and devices is None:
+            warnings.warn(
+                f"{bundle.name} runs as {best.name}, and not on this machine's accelerator:"
+                f"{_listed(passed)}\nTo choose so on purpose, load it with target={best.name!r}.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return best
     raise IncompatibleError(
-        f"{bundle.name} has no variant that can run here:{reasons}\n"
+        f"{bundle.name} has no variant that can run here:{_listed(obstacles)}\n"
         "To add one for this machine, build with its target: `prejit targets` lists them."
     )
+
+
+def _listed(obstacles: Mapping[Variant, str | None]) -> str:
+    return "".join(f"\n  {variant.name}: {why}" for variant, why in obstacles.items())
+
+
+def _try_accelerators(variant: Variant, chosen: Sequence[Any] | None) -> None:
+    """Raises for what shows only once libraries are loaded and devices are open."""
+    for needs in variant.requirements:
+        if accelerator := hosts.accelerator(needs.platform):
+            accelerator.load_software(needs)
+            # GPU hosts open their devices together, so they must first agree on the variant.
+            if needs.hosts == 1 or needs.platform != platforms.CUDA:
+                _devices(needs, chosen if needs == _main(variant) else None, variant)
+
+
+def _has_idle_hardware(variant: Variant, best: Variant) -> bool:
+    unused = {n.platform for n in variant.requirements} - {n.platform for n in best.requirements}
+    found = map(hosts.accelerator, unused.intersection(platforms.PLATFORMS))
+    return any(accelerator and accelerator.is_present() for accelerator in found)
 
 
 def named(bundle: Bundle, target: str) -> list[Variant]:
@@ -65,7 +101,8 @@ def _obstacles(bundle: Bundle, variant: Variant, devices: Sequence[Any] | None) 
         if why := hosts.host(needs.platform).obstacle(needs, _local(needs)):
             yield why
         for package, built in needs.versions:
-            if (installed := _version(package)) != built:
+            installed = adapter.VERSION if package == "jaxlib" else wheels.version(package)
+            if installed != built:
                 import shlex
 
                 yield (
@@ -87,17 +124,6 @@ def _obstacles(bundle: Bundle, variant: Variant, devices: Sequence[Any] | None) 
             yield f"it runs on {main.platform}, and devices= has {', '.join(sorted(kinds))} devices"
 
 
-def _version(package: str) -> str | None:
-    if package == "jaxlib":
-        return adapter.VERSION
-    from importlib import metadata
-
-    try:
-        return metadata.version(package)
-    except (metadata.PackageNotFoundError, ValueError):
-        return None
-
-
 def _platform(device: Device) -> str:
     return platforms.canonical_platform(device.platform)
 
@@ -109,13 +135,11 @@ def _main(variant: Variant) -> Requirements:
 
 def acquire(variant: Variant, chosen: Sequence[Any] | None) -> dict[str, Sequence[Device]]:
     """Starts the clients, registers the handlers, and returns the devices of each target."""
-    if chosen is not None and len(set(chosen)) != len(chosen):
-        raise UsageError(f"devices= names a device twice: {list(chosen)}. Name each once.")
     devices: dict[str, Sequence[Device]] = {}
     # The largest comes first, so that the targets of a platform share one client.
     for needs in sorted(variant.requirements, key=lambda n: (n != _main(variant), -n.devices)):
         own = chosen if needs == _main(variant) else None
-        devices[needs.target] = _devices(needs) if own is None else _resolve(needs, own)
+        devices[needs.target] = _devices(needs, own, variant)
         host = hosts.host(needs.platform)
         if missing := needs.handlers and host.provide_handlers(needs.handlers):
             raise IncompatibleError(
@@ -126,7 +150,35 @@ def acquire(variant: Variant, chosen: Sequence[Any] | None) -> dict[str, Sequenc
     return devices
 
 
-def _devices(needs: Requirements) -> list[Device]:
+def _devices(needs: Requirements, chosen: Sequence[Any] | None, variant: Variant) -> list[Device]:
+    if chosen is not None and len(set(chosen)) != len(chosen):
+        raise UsageError(f"devices= names a device twice: {list(chosen)}. Name each once.")
+    accelerator = hosts.accelerator(needs.platform)
+    if chosen is not None and all(hasattr(device, "client") for device in chosen):
+        devices = list(chosen)
+    else:
+        ids = None if chosen is None else _ids(chosen)
+        # Stages hand arrays from target to target, so those of one platform share a client.
+        alone = [each.platform for each in variant.requirements].count(needs.platform) == 1
+        opened = None
+        if accelerator and alone and needs.hosts == 1:
+            opened = accelerator.partial_devices(ids or range(needs.devices))
+        devices = opened or (_first(needs) if ids is None else _with_ids(needs, ids))
+    if sum(map(arrays.is_local, devices)) != _local(needs):
+        raise IncompatibleError(f"devices= must name {_local(needs)} of this host's devices.")
+    if accelerator and (why := accelerator.misfit(needs, devices)):
+        raise IncompatibleError(why)
+    return devices
+
+
+def _ids(chosen: Sequence[Any]) -> list[int]:
+    ids = [getattr(device, "id", device) for device in chosen]
+    if not all(hasattr(number, "__index__") and number >= 0 for number in ids):
+        raise UsageError(f"devices= takes device ids or jax.Devices, not {list(chosen)!r}.")
+    return list(map(operator.index, ids))
+
+
+def _first(needs: Requirements) -> list[Device]:
     client = clients.client(needs.platform, _local(needs), needs.hosts > 1)
     by_host: dict[int, list[Device]] = {}
     found = client.devices() if needs.hosts > 1 else client.local_devices()
@@ -142,21 +194,12 @@ def _devices(needs: Requirements) -> list[Device]:
     return sorted(devices, key=_id)
 
 
-def _resolve(needs: Requirements, chosen: Sequence[Any]) -> list[Device]:
-    if all(hasattr(device, "client") for device in chosen):
-        devices = list(chosen)
-    else:
-        ids = [getattr(device, "id", device) for device in chosen]
-        if not all(hasattr(number, "__index__") and number >= 0 for number in ids):
-            raise UsageError(f"devices= takes device ids or jax.Devices, not {list(chosen)!r}.")
-        wanted = min(max(ids) + 1, MAX_LOCAL_DEVICES) if needs.hosts == 1 else _local(needs)
-        client = clients.client(needs.platform, wanted, needs.hosts > 1)
-        known = {device.id: device for device in client.devices()}
-        if unknown := [number for number in ids if number not in known]:
-            raise IncompatibleError(
-                f"No {needs.platform} device has id {unknown[0]}. There are {sorted(known)[:16]}."
-            )
-        devices = [known[number] for number in ids]
-    if sum(map(arrays.is_local, devices)) != _local(needs):
-        raise IncompatibleError(f"devices= must name {_local(needs)} of this host's devices.")
-    return devices
+def _with_ids(needs: Requirements, ids: Sequence[int]) -> list[Device]:
+    wanted = min(max(ids) + 1, MAX_LOCAL_DEVICES) if needs.hosts == 1 else _local(needs)
+    client = clients.client(needs.platform, wanted, needs.hosts > 1)
+    known = {device.id: device for device in client.devices()}
+    if unknown := [number for number in ids if number not in known]:
+        raise IncompatibleError(
+            f"No {needs.platform} device has id {unknown[0]}. There are {sorted(known)[:16]}."
+        )
+    return [known[number] for number in ids]

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
+from prejit.runtime.platforms import CPU
 from prejit.runtime.records import Requirements
 
 
@@ -29,6 +30,30 @@ class Host(Protocol):
 
     def provide_handlers(self, names: Sequence[str]) -> list[str]:
         """Registers those of the handlers that jaxlib has. Returns those that are known to lack."""
+
+
+class Accelerator(Host, Protocol):
+    """What the module of every platform but the CPU has as well.
+
+    A reason is a clause that can follow a variant's name. It ends with a remedy if there is one.
+    """
+
+    def is_present(self) -> bool:
+        """Whether this machine has such hardware, of any generation."""
+
+    def load_software(self, needs: Requirements) -> None:
+        """Loads what the code calls, or raises `IncompatibleError` with the reason."""
+
+    def partial_devices(self, ids: Sequence[int]) -> list[Any] | None:
+        """Opens those of this host's devices alone. None to take them from the shared client."""
+
+    def misfit(self, needs: Requirements, devices: Sequence[Any]) -> str | None:
+        """Why these very devices cannot run the code, if they cannot."""
+
+
+def accelerator(platform: str) -> Accelerator | None:
+    """The module of a canonical platform, unless that is the CPU."""
+    return None if platform == CPU else cast(Accelerator, host(platform))
 
 
 def host(platform: str) -> Host:

@@ -1,141 +1,215 @@
-"""NVIDIA GPUs: asks the driver what is there before the plugin may claim any memory."""
+"""NVIDIA GPUs: checks the driver and the libraries first, since XLA crashes without them."""
 
-import contextlib
-import ctypes
 import functools
-import importlib.util
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from prejit.runtime import adapter, plugins
+from prejit import releases
+from prejit.runtime import adapter, arrays, clients, cluster, forks, gpus, nvidia, plugins, wheels
+from prejit.runtime.adapter import Client, Device
 from prejit.runtime.errors import IncompatibleError
+from prejit.runtime.gpus import Gpu, visible_gpus
+from prejit.runtime.platforms import CUDA
 from prejit.runtime.records import Requirements
 
 ELASTIC = False
 XLA_NAME = "CUDA"
 
-_PLUGIN, _KERNELS = "jax_plugins.xla_cuda13", "jax_cuda13_plugin"
-_HANDLERS = (
-    *(f"jaxlib.gpu_{name}" for name in ("solver", "linalg", "prng", "sparse", "rnn")),
-    f"{_KERNELS}._math",
-)
-_COMPUTE_CAPABILITY = (75, 76)  # The driver's attributes for its major and minor number.
+_HANDLERS = tuple(f"jaxlib.gpu_{name}" for name in ("solver", "linalg", "prng", "sparse", "rnn"))
 
-# NVIDIA's wheels put these where the dynamic loader does not look. Dependencies come first.
-_WHEEL_LIBRARIES = {
-    "nvidia.cu13": (
-        "libcudart.so.13",
-        "libnvJitLink.so.13",
-        "libnvrtc.so.13",
-        "libcublasLt.so.13",
-        "libcublas.so.13",
-        "libcupti.so.13",
-        "libcusparse.so.12",
-        "libcusolver.so.12",
-        "libcufft.so.12",
-    ),
-    "nvidia.nccl": ("libnccl.so.2",),
-    "nvidia.nvshmem": ("libnvshmem_host.so.3",),
-    "nvidia.cudnn": ("libcudnn.so.9",),
-}
+# XLA looks for these as its first client starts, and never again.
+_PROBED = ("cudnn",)
 
-
-class Gpu(NamedTuple):
-    """A visible GPU."""
-
-    name: str
-    architecture: str
-
-
-@functools.cache
-def visible_gpus() -> tuple[Gpu, ...]:
-    """What the driver reports, which honours `CUDA_VISIBLE_DEVICES`."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return ()
-    number, device, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(number)):
-        return ()
-    gpus = []
-    for ordinal in range(number.value):
-        driver.cuDeviceGet(ctypes.byref(device), ordinal)
-        driver.cuDeviceGetName(name, len(name), device)
-        architecture = "sm_"
-        for attribute in _COMPUTE_CAPABILITY:
-            driver.cuDeviceGetAttribute(ctypes.byref(number), attribute, device)
-            architecture += str(number.value)
-        gpus.append(Gpu(name.value.decode(), architecture))
-    return tuple(gpus)
+_loaded: list[nvidia.Cuda] = []
+_ALL: tuple[int, ...] = ()
+_clients: dict[tuple[int, ...], Client] = {}
+"""By the GPUs that each has opened, or under `_ALL` if it has all that jax would."""
 
 
 def obstacle(needs: Requirements, local_devices: int) -> str | None:
-    """No GPU, another generation, or too few."""
-    return compare(needs, local_devices, visible_gpus())
+    """No GPU, another generation, too few, or a driver that is too old."""
+    allowed = plugins.options_from_jax(CUDA).get("visible_devices")
+    usable = [gpu for at, gpu in enumerate(visible_gpus()) if allowed is None or at in allowed]
+    return compare(needs, local_devices, usable) or _old_driver(_cuda_of(needs))
 
 
 def compare(needs: Requirements, local_devices: int, gpus: Sequence[Gpu]) -> str | None:
     """Why those GPUs cannot run the code, if they cannot."""
     if not gpus:
         return "no NVIDIA GPU is visible"
-    for gpu in gpus[:local_devices]:
-        if gpu.architecture != needs.architecture.rstrip("af"):
-            return (
-                f"it is for {needs.chip} ({needs.architecture}), and this machine has "
-                f"{gpu.name} ({gpu.architecture})"
-            )
+    fitting = [gpu for gpu in gpus if gpu.architecture == needs.architecture.rstrip("af")]
+    if len(fitting) < min(local_devices, len(gpus)):
+        other = next(gpu for gpu in gpus if gpu not in fitting)
+        return (
+            f"it is for {needs.chip} ({needs.architecture}), and this machine has "
+            f"{other.name} ({other.architecture})"
+        )
     if len(gpus) < local_devices:
         return f"it needs {local_devices} GPUs on each host, and {len(gpus)} are visible"
     return None
 
 
+def _cuda_of(needs: Requirements) -> nvidia.Cuda:
+    packages = dict(needs.versions)
+    return next((cuda for cuda in nvidia.CUDAS if cuda.plugin in packages), nvidia.CUDAS[0])
+
+
+def _old_driver(cuda: nvidia.Cuda) -> str | None:
+    if (found := gpus.cuda_version()) >= (cuda.major, cuda.least):
+        return None
+    reason = (
+        f"it needs CUDA {cuda.major}.{cuda.least}, and this driver has CUDA {found[0]}.{found[1]}. "
+        f"Install NVIDIA's driver {cuda.driver} or later"
+    )
+    if older := next((c for c in nvidia.CUDAS if found >= (c.major, c.least)), None):
+        reason += (
+            f", or run `pip uninstall jax-cuda{cuda.major}-plugin {cuda.plugin}`, "
+            f"`pip install 'jax[cuda{older.major}]=={adapter.VERSION}'` and `prejit rebuild`"
+        )
+    return reason
+
+
 def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
     """The most GPUs, and then the very chip over another of its generation."""
     words = visible_gpus()[0].name.lower().replace("-", " ").split()
-    return 1, local_devices, sum(part in words for part in needs.chip.split("-"))
+    return 1, local_devices, sum(1 if part in words else -1 for part in needs.chip.split("-"))
 
 
-def create_client(local_devices: int, cluster: Any) -> Any:
-    """Loads NVIDIA's libraries and the plugin, as the plugin's own start-up does for jax."""
-    place = {"node_id": cluster.process_id, "num_nodes": cluster.num_processes} if cluster else {}
-    return plugins.plugin_client(plugins.CUDA_PLUGIN, {**load_plugin(), **place}, cluster)
+def is_present() -> bool:
+    """Whether the driver shows a GPU."""
+    return bool(visible_gpus())
 
 
-@functools.cache
-def load_plugin() -> dict[str, Any]:
+def load_software(needs: Requirements) -> None:
+    """Loads the plugin and the libraries that the code calls. The others would take seconds."""
+    cuda = _cuda_of(needs)
+    for wanted in needs.libraries or _likely_libraries(needs):
+        name, _, version = wanted.partition("==")
+        library = cuda.library(name)
+        try:
+            loaded = cuda.load(name)
+        except OSError as error:
+            install = f"'jax[cuda{cuda.major}]=={adapter.VERSION}'"
+            install += f" '{library.wheel}=={version}.*'" if version else ""
+            raise IncompatibleError(
+                f"it calls {library.title}, which does not load ({error}). "
+                f"Run `pip install {install}`"
+            ) from None
+        if version and (found := nvidia.cudnn_version(loaded)) != version:
+            raise IncompatibleError(
+                f"it holds plans of {library.title} {version}, and this machine has {found}. "
+                f"Run `pip install '{library.wheel}=={version}.*'`"
+            )
+    if not needs.libraries:
+        for name in nvidia.LIBRARIES:
+            cuda.has(name)
+    load_plugin(cuda)
+
+
+def _likely_libraries(needs: Requirements) -> list[str]:
+    """For a bundle from before they were recorded: those that nearly all code calls."""
+    called = [name for handler in needs.handlers for name in nvidia.libraries_of(handler)]
+    return ["cudart", "cublas", *called, *["nccl"] * (needs.devices > 1)]
+
+
+def load_plugin(cuda: nvidia.Cuda = nvidia.CUDAS[0]) -> dict[str, Any]:
     """Loads the plugin, which needs no GPU. Returns the options for its client."""
-    plugin = _find(_PLUGIN, "xla_cuda_plugin.so")
-    if plugin is None:
+    with forks.postponed:
+        if not _loaded:
+            _load_plugin(cuda)
+            _loaded.append(cuda)
+    if _loaded != [cuda]:
         raise IncompatibleError(
-            f"The CUDA plugin is missing. Run: pip install 'jax[cuda13]=={adapter.VERSION}'"
+            f"it is for CUDA {cuda.major}, and this process has loaded CUDA {_loaded[0].major}. "
+            "Load it in another process"
         )
-    for package, names in _WHEEL_LIBRARIES.items():
-        for name in names:
-            with contextlib.suppress(OSError):  # XLA names any that the code needs and lacks.
-                ctypes.CDLL(_find(package, "lib", name) or name)
-    if mosaic := _find(_KERNELS, "libmosaic_gpu_runtime.so"):  # Pallas kernels call into it.
-        os.environ.setdefault("MOSAIC_GPU_RUNTIME_LIB_PATH", mosaic)
-    return plugins.load_cuda_plugin(plugin, _KERNELS)
+    return plugins.cuda_options()
+
+
+def _load_plugin(cuda: nvidia.Cuda) -> None:
+    if (plugin := wheels.find_file(cuda.plugin_file)) is None:
+        raise IncompatibleError(
+            "the CUDA plugin is missing. "
+            f"Run `pip install 'jax[cuda{cuda.major}]=={adapter.VERSION}'`"
+        )
+    for name in ("cudart", *_PROBED):
+        cuda.has(name)
+    if mosaic := wheels.find_file(f"{cuda.kernels}/libmosaic_gpu_runtime.so"):
+        os.environ.setdefault("MOSAIC_GPU_RUNTIME_LIB_PATH", mosaic)  # Pallas kernels call it.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # As jax does. The plugin has its own log.
+    plugins.load_cuda_plugin(plugin, cuda.kernels)
+
+
+def partial_devices(ids: Sequence[int]) -> list[Device] | None:
+    """Opens no more GPUs than needed, since a context takes memory even on an idle one.
+
+    Beside jax or other hosts, the GPUs are those that jax would open.
+    """
+    forks.check_usable()
+    if adapter.loaded_jax() or cluster.current() or max(ids) >= len(visible_gpus()):
+        return None
+    # XLA keeps NCCL's communicators by device id for the whole process, and a client numbers its
+    # devices from 0. So one that may run collectives starts at the first GPU.
+    ordinals = tuple(ids if len(ids) == 1 else range(max(ids) + 1))
+    clients._intercept()
+    can = functools.partial(releases.can, adapter.VERSION)
+    with forks.postponed:
+        if _ALL in _clients or not can("open some GPUs"):
+            return None
+        client = next((c for opened, c in _clients.items() if set(ids) <= set(opened)), None)
+        if client is None and _clients and not can("open more GPUs later"):
+            raise IncompatibleError(
+                f"this process has opened only the GPUs {list(*_clients)}, and jaxlib "
+                f"{adapter.VERSION} cannot open others. Load first the bundle that needs the most, "
+                f"or import jax first, or use jax {releases.first_to('open more GPUs later')}"
+            )
+        if client is None and len(ordinals) == len(visible_gpus()):
+            return None
+        if client is None:
+            client = _clients[ordinals] = forks.watch(_open({"visible_devices": list(ordinals)}))
+        if forks.is_inherited(client):
+            raise forks.refusal("its cuda devices")
+    if not can("open more GPUs later"):
+        clients.client(CUDA, len(ids))  # It is the only client there can be, so jax is to share it.
+    by_ordinal = {device.local_hardware_id: device for device in client.local_devices()}
+    return [by_ordinal[ordinal] for ordinal in ids]
+
+
+def create_client(local_devices: int, cluster: Any) -> Client:
+    """The client that is shared with jax."""
+    if _clients and not releases.can(adapter.VERSION, "open more GPUs later"):
+        return next(iter(_clients.values()))
+    place = {"node_id": cluster.process_id, "num_nodes": cluster.num_processes} if cluster else {}
+    _clients[_ALL] = _open({**plugins.options_from_jax(CUDA), **place}, cluster)
+    return _clients[_ALL]
+
+
+def _open(options: dict[str, Any], cluster: Any = None) -> Client:
+    advice = "See with nvidia-smi whether other processes have taken the GPUs or their memory"
+    usual = load_plugin(*_loaded)
+    return plugins.plugin_client(plugins.CUDA_PLUGIN, usual | options, cluster, advice)
+
+
+def misfit(needs: Requirements, devices: Sequence[Device]) -> str | None:
+    """A GPU of another generation among those chosen, or no way from one to another's memory."""
+    ordinals = [device.local_hardware_id for device in devices if arrays.is_local(device)]
+    if why := compare(needs, len(ordinals), [visible_gpus()[ordinal] for ordinal in ordinals]):
+        return f"{why}. Choose the GPUs with CUDA_VISIBLE_DEVICES"
+    if nvidia.PEER_ACCESS in needs.features and not gpus.are_peers(ordinals):
+        return (
+            "its collectives use the memory of other GPUs, which these cannot reach. Build it with "
+            "the option prejit_cuda_nvlink=false"
+        )
+    return None
 
 
 def provide_handlers(names: Sequence[str]) -> list[str]:
     """Registers cuSOLVER and the like. The plugin cannot list the user's: XLA checks those."""
-    for library in _HANDLERS:
+    for library in (*_HANDLERS, *(f"{cuda.kernels}._math" for cuda in _loaded)):
         offered = adapter.library_handlers(library, XLA_NAME)
         for name in offered.keys() & set(names):
             adapter.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
     if any("hybrid" in name for name in names):
         plugins.initialize_cuda_hybrids()
     return []
-
-
-def _find(package: str, *parts: str) -> str | None:
-    """A file in a package, found without importing it: the plugin's would import jax."""
-    try:
-        spec = importlib.util.find_spec(package)
-    except ImportError:
-        return None
-    folders = spec.submodule_search_locations if spec else None
-    paths = (os.path.join(folder, *parts) for folder in folders or ())
-    return next(filter(os.path.exists, paths), None)
