@@ -23,6 +23,7 @@ COMMANDS = {
     "check": "Check a bundle's memory, collectives and shardings",
     "diff": "Show what changed between two bundles",
     "tune": "Measure compiler options on this machine, and write the best to a file",
+    "selftest": "Check this machine's devices against jax.jit",
     "targets": "List the targets, or explain one",
 }
 

@@ -27,6 +27,7 @@ BYTECODE = b"ML\xefR"
 """How MLIR bytecode, and so a portable artifact, begins."""
 
 _OLDEST_READER = "1.17.0"  # The StableHLO of the oldest jaxlib that prejit supports.
+_REVISED = (b"custom_call_v2", b"collective_broadcast_v2")  # It knows these only as v1.
 _PORTABLE = re.compile(rb"ML\xefR.{1,9}?StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
 _EXPORTED_MODULE_FIELD = 30  # Where the table of contents lists `mlir_module_serialized`.
 _MARKS = (
@@ -145,18 +146,20 @@ def read(source: Source, name: str | None = None) -> tuple[bytes, str]:
 def serialize(module: ir.Module) -> bytes:
     """Returns a portable artifact of `module`, with its locations and its Shardy attributes.
 
-    Every supported jaxlib can read it, unless the module needs something that only newer ones have.
-    The same module gives the same bytes, and is left unchanged.
+    An older jaxlib can read it, unless the module has an operation that only newer ones have. The
+    same module gives the same bytes, and is left unchanged.
     """
-    from jaxlib import _jax
-
-    for version in _OLDEST_READER, stablehlo.get_current_version():
-        try:
-            with diagnostics.captured(module.context):
-                return bytes(_jax.mlir.serialize_portable_artifact(module, version, True))
-        except diagnostics.RefusedError as refusal:
-            reason = refusal.message
-    raise ModuleError(f"The module cannot be written as portable StableHLO: {reason}")
+    try:
+        current = _serialize(module, stablehlo.get_current_version())
+    except diagnostics.RefusedError as error:
+        raise ModuleError(f"The module cannot be written as portable StableHLO: {error}") from None
+    if any(name in current for name in _REVISED):
+        with contextlib.suppress(diagnostics.RefusedError):
+            older = _serialize(module, _OLDEST_READER)
+            # Going back replaces a new operation, such as exp2, with others that round otherwise.
+            if len({bytecode(_parse(each, context())) for each in (older, current)}) == 1:
+                return older
+    return current
 
 
 def bytecode(module: ir.Module) -> bytes:
@@ -244,6 +247,13 @@ def _upstream_dialects() -> ir.DialectRegistry:
     registry = ir.DialectRegistry()
     _jax_mlir_ext.register_dialects(registry)
     return registry
+
+
+def _serialize(module: ir.Module, version: str) -> bytes:
+    from jaxlib import _jax
+
+    with diagnostics.captured(module.context):
+        return bytes(_jax.mlir.serialize_portable_artifact(module, version, True))
 
 
 def _refine(data: bytes) -> bytes:

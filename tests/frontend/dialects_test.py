@@ -130,3 +130,12 @@ def test_stored_modules_suit_the_oldest_jaxlib_and_newer_ones_are_refused(monkey
     stored = prejit.Compiler("cpu").compile(program)
     with pytest.raises(prejit.BuildError, match="made with a newer jaxlib"):
         prejit.Compiler("cpu").link(stored)
+
+
+def test_an_operation_is_never_replaced_to_suit_an_older_jaxlib():
+    def function(matrix, x):
+        return jax.numpy.linalg.cholesky(matrix), jax.lax.exp2(x)
+
+    arguments = np.eye(2, dtype="float32"), jax.numpy.linspace(0, 8, 64).astype("bfloat16")
+    model = runtime.load(prejit.build(prejit.Program.from_jax(function, *arguments), "cpu"))
+    np.testing.assert_array_equal(model(*arguments)[1], jax.jit(function)(*arguments)[1])

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from prejit.sharding import Sharding, collect, gspmd
+from prejit.sharding import Sharding, collect, gspmd, mlir
 from tests.support import process
 
 SIZE = 24
@@ -37,7 +37,7 @@ def jax_slices(sharding, shape, devices):
 
 def module(shape, attribute):
     kind = f"tensor<{'x'.join([*map(str, shape), 'f32'])}>"
-    return f"func.func @main(%x: {kind} {{{attribute}}}) {{ return }}"
+    return mlir.parse(f"func.func @main(%x: {kind} {{{attribute}}}) {{ return }}", trusted=True)
 
 
 def check(rng, compile_it):
