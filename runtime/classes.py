@@ -78,10 +78,7 @@ class Classes:
     def make(self, node: Node, children: list[Any], proved: dict[int, Any]) -> Any:
         """A result that no argument gives the class of."""
         if node.kind == "static":
-            try:
-                return revival.revive(self.stored(node.value), proved)
-            except LookupError:
-                return self.stored(node.value)
+            return revival.revive_or_keep(self.stored(node.value), proved)
         if node.cls >= 0 and (real := self._real(node, children, proved)) is not None:
             return real
         if node.kind in ("namedtuple", "object"):
@@ -102,8 +99,10 @@ class Classes:
         if node.kind == "namedtuple":
             return tuple.__new__(cls, children) if getattr(cls, "_fields", 0) == node.keys else None
         try:
-            static = revival.revive(self.stored(node.value), proved)
+            static = revival.revive_or_keep(self.stored(node.value), proved)
             real = trees.join((cls, static), children)
+            if self._compare(node.value, adapter.tree_registry().flatten_one_level(real)[1], proved):
+                return None
         except Exception:  # It is not registered here, or no longer takes what was stored.
             return None
         return None if _is_reordered(node, real) else real

@@ -34,6 +34,12 @@ class Fingerprint:
         held = {name: Fingerprint(self.parts, index) for name, index in fields}
         return Opened(kind, text, held, proofs, home)
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Fingerprint and _identity(self) == _identity(other)
+
+    def __hash__(self) -> int:
+        return self.index
+
     def __repr__(self) -> str:
         return show(self)
 

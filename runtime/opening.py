@@ -315,7 +315,10 @@ def _instance(value: Any) -> Opened:
                 "object", cls.__name__, {**fields, "items": contents, **_attributes(value)}
             )
     if _has_only_attributes(cls):
-        return Opened("object", cls.__name__, {**fields, **_attributes(value)})
+        attributes = _attributes(value)
+        if not attributes and (name := _constant_name(value)):
+            return Opened("marker", name, fields, home=f"{cls.__module__}:{name}")
+        return Opened("object", cls.__name__, {**fields, **attributes})
     # Native code holds its state. Only what it would give to `copy` tells that, and may refuse.
     reduced = copyreg.dispatch_table.get(cls, lambda each: each.__reduce_ex__(4))(value)
     if isinstance(reduced, str):
@@ -323,6 +326,16 @@ def _instance(value: Any) -> Opened:
     state = list(reduced[1:])
     state[2:] = [None if items is None else list(items) for items in state[2:]]
     return Opened("native", cls.__name__, {**fields, "state": state, **_attributes(value)})
+
+
+def _constant_name(value: Any) -> str:
+    """The name of a constant that is told from others of its class by nothing but its identity."""
+    cls = type(value)
+    if cls.__eq__ is not object.__eq__ or callable(value):  # type: ignore[comparison-overlap]
+        return ""
+    own = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    names = [name for name, each in list(own.items()) if each is value]
+    return min((n for n in names if n.isupper() or homes.is_library(cls.__module__)), default="")
 
 
 def _has_only_attributes(cls: type) -> bool:

@@ -5,6 +5,7 @@ Nothing is imported, and no constructor of the user's is called.
 
 import collections
 import functools
+import gc
 import sys
 import types
 from collections.abc import Mapping
@@ -16,13 +17,14 @@ from prejit.runtime import adapter, dtypes, homes
 from prejit.runtime.fingerprints import Fingerprint, difference
 from prejit.runtime.opening import Opened
 
+_NOTHING: Mapping[int, Any] = types.MappingProxyType({})
 _SEQUENCES = {
     each.__name__: each for each in (tuple, list, set, frozenset, collections.OrderedDict)
 }
 _BASES = (tuple, list, set, frozenset, collections.OrderedDict, dict, str, bytes, int, float)
 
 
-def revive(stored: Fingerprint, known: Mapping[int, Any] = types.MappingProxyType({})) -> Any:
+def revive(stored: Fingerprint, known: Mapping[int, Any] = _NOTHING) -> Any:
     """A value that is provably as the stored one. `known` has objects for some of its parts.
 
     Raises:
@@ -39,17 +41,65 @@ def revive(stored: Fingerprint, known: Mapping[int, Any] = types.MappingProxyTyp
     return value
 
 
+def revive_or_keep(stored: Fingerprint, known: Mapping[int, Any] = _NOTHING) -> Any:
+    """The same, but a fingerprint stands for a value, or a tuple's item, that is not here."""
+    try:
+        return revive(stored, known)
+    except LookupError:
+        kind, text, fields, _, _ = stored.opened()
+    if kind != "tuple" or text:
+        return stored
+    return tuple(revive_or_keep(fields[f"[{position}]"], known) for position in range(len(fields)))
+
+
 def _made(stored: Fingerprint, known: dict[int, Any]) -> Any:
     if stored.index not in known:
         part = stored.opened()
-        if part.home:
-            known[stored.index] = found = find(part)
-            if found is None:
-                raise LookupError
-        else:
+        if part.kind == "function" and (outer := part.home.partition(".<locals>"))[1]:
+            known[stored.index] = _closure(stored, homes.find(outer[0]), known)
+        elif part.kind == "function" and part.home.endswith("<lambda>"):
+            same = (each for each in _lambdas(part.home) if not difference(stored, each))
+            known[stored.index] = next(same)
+        elif not part.home:
             fields = {name: _made(each, known) for name, each in part.fields.items()}
             known[stored.index] = _joined(part, fields)
+        elif (found := find(part)) is not None:
+            known[stored.index] = found
     return known[stored.index]
+
+
+def _lambdas(home: str) -> list[Any]:
+    """The lambdas of a module's or a class's body. They have no names, but hold its globals."""
+    module, _, name = home.partition(":")
+    return [
+        each
+        for each in gc.get_referrers(vars(sys.modules[module]))
+        if isinstance(each, types.FunctionType) and each.__code__.co_qualname == name
+    ]
+
+
+def _closure(stored: Fingerprint, outer: Any, known: dict[int, Any]) -> Any:
+    """A function that is defined inside an imported one, with its closure and its defaults."""
+    import inspect
+
+    from prejit.runtime import bytecode
+
+    part, outer = stored.opened(), inspect.unwrap(outer)
+    own = {name: each for name, each in part.fields.items() if not name.startswith("global ")}
+    held = {name: _made(each, known) for name, each in own.items()}
+    for code in bytecode.nested(outer.__code__):
+        if code.co_qualname != part.home.partition(":")[2]:
+            continue
+        cells = tuple(types.CellType(held.get(f"closure {name}")) for name in code.co_freevars)
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        defaults = {name: held[key] for name in names if (key := f"default {name}") in held}
+        leading = tuple(defaults.pop(name) for name in names[: code.co_argcount] if name in defaults)
+        function = types.FunctionType(code, outer.__globals__, None, leading, cells)
+        function.__kwdefaults__ = defaults
+        vars(function).update({name[1:]: item for name, item in held.items() if name[0] == "."})
+        if not difference(stored, function):
+            return function
+    raise LookupError
 
 
 def find(part: Opened) -> Any:

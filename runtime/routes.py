@@ -5,6 +5,7 @@ jaxlib's dispatcher compares static fields with `==`, which takes 1 for 1.0 and 
 arrays alone go to a dispatcher that is kept for those very static values.
 """
 
+import gc
 import itertools
 import types
 from collections.abc import Callable, Sequence
@@ -64,10 +65,11 @@ class Route:
         self._flatten = adapter.tree_registry().flatten
         flat, self._structure = self._flatten(arguments)
         self._is_array, self._is_static = is_array, [not each for each in is_array]
+        self._has_static_leaves = not all(is_array)
         self._template = [
             None if array else leaf for leaf, array in zip(flat, is_array, strict=True)
         ]
-        self._values, self._nesting = self._statics(flat, self._structure)
+        self._values = self._statics(flat, self._structure)
         self._types = list(map(type, self._values))
         self._doubtful = [
             (at, value if _cannot_change(value) else self, fingerprint(value))
@@ -81,11 +83,8 @@ class Route:
         try:
             if structure != self._structure:
                 return None
-            values, nesting = self._statics(flat, structure)
-            if list(map(type, values)) != self._types or (values, nesting) != (
-                self._values,
-                self._nesting,
-            ):
+            values = self._statics(flat, structure)
+            if list(map(type, values)) != self._types or values != self._values:
                 return None
         except UNFLATTENABLE:
             return None
@@ -97,17 +96,18 @@ class Route:
                 self._classes[at] = {
                     n: each for n, each in proved.items() if isinstance(each, type)
                 }
-        return itertools.compress(flat, self._is_array)
+        return itertools.compress(flat, self._is_array) if self._has_static_leaves else flat
 
     def arguments(self, arrays: Sequence[Any]) -> Any:
         """The call that has those arrays."""
         return self._structure.unflatten(_filled(self._template, self._is_array, arrays))
 
-    def _statics(self, flat: list[Any], structure: Any) -> tuple[list[Any], Any]:
-        held = list(itertools.compress(flat, self._is_static))
-        structure.walk(lambda _, data: data is None or held.append(data), id, flat)  # type: ignore[func-returns-value]
-        found: tuple[list[Any], Any] = self._flatten(held)
-        return found
+    def _statics(self, flat: list[Any], structure: Any) -> list[Any]:
+        # What a treedef refers to is its nodes' static data. Its `walk` takes ten times as long.
+        held = gc.get_referents(structure)
+        held += itertools.compress(flat, self._is_static) if self._has_static_leaves else ()
+        values: list[Any] = self._flatten(held)[0]
+        return values
 
 
 def packed(made: Made) -> Made:

@@ -74,13 +74,7 @@ def _carrying(
 
 
 def _static_field(stored: Fingerprint) -> property:
-    def read(_: Any) -> Any:
-        try:
-            return revival.revive(stored)
-        except LookupError:
-            return stored
-
-    return property(read)
+    return property(lambda _: revival.revive_or_keep(stored))
 
 
 @functools.cache

@@ -124,6 +124,7 @@ def test_plain_data_and_imported_names_are_revived(value):
     assert repr(revive(fingerprint(value))) == repr(value)
 
 
-def test_a_closure_is_not_revived():
+def test_a_closure_is_revived_unless_it_holds_what_cannot_be():
+    assert revive(fingerprint(specimens.after(specimens.scaled(3))))(2) == 6
     with pytest.raises(LookupError):
-        revive(fingerprint(specimens.after(abs)))
+        revive(fingerprint(specimens.after(np.ones(5000))))

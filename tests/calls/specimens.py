@@ -80,6 +80,13 @@ class Private(Base):
             return {name: value for name, value in vars(self).items() if name and value}
 
 
+class Side:
+    pass
+
+
+LEFT, RIGHT = Side(), Side()
+
+
 class Mode(enum.Enum):
     FAST = 1
     EXACT = 2
@@ -206,5 +213,6 @@ def pairs():
         "treedef": (jax.tree.structure({"a": 0}), jax.tree.structure({"b": 0})),
         "marker": MARKERS,
         "cycle": (cycle(1), cycle(2)),
+        "constants of one class": (LEFT, RIGHT),
     }
     # fmt: on

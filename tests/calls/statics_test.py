@@ -174,6 +174,18 @@ def test_a_result_keeps_the_closure_that_an_argument_brought():
     assert load(count, Layer(X, (op, 0)))(Layer(X, (op, 0))).op == (op, 1)
 
 
+def test_a_static_field_that_cannot_be_made_again_is_passed_on_as_its_fingerprint():
+    op = specimens.after(np.arange(5000).item)
+    programs = [
+        Program.from_jax(lambda x: Layer(x, op), X, name="init"),
+        Program.from_jax(lambda layer: layer.x * layer.op(2), Layer(X, op), name="use"),
+    ]
+    model = runtime.load(prejit.build(programs, "cpu"))
+    for _ in range(4):
+        assert isinstance(layer := model["init"](X), Layer)
+        assert_same(model["use"](layer), X * 2)
+
+
 def test_checkify_gives_its_message():
     def checked(x):
         checkify.check(x[0] > 0, "{} is not positive", x[0])
