@@ -59,6 +59,13 @@ def reads(code: types.CodeType) -> tuple[tuple[str, ...], ...]:
     return tuple(sorted(set(map(tuple, chains))))
 
 
+@functools.lru_cache(maxsize=4096)
+def rebinds(code: types.CodeType) -> frozenset[str]:
+    """The variables of its closure that some code assigns to."""
+    stores = (step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF")
+    return frozenset(stores).intersection(code.co_freevars)
+
+
 def nested(code: types.CodeType) -> Iterator[types.CodeType]:
     """Some code, and all that is defined inside it."""
     yield code

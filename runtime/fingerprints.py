@@ -61,7 +61,7 @@ class Difference(NamedTuple):
 
     def describe(self, subject: str) -> str:
         """A sentence, with no full stop, for the value that `subject` names."""
-        where = subject + "".join(s if s[0] in ".[{" else f" -> {s}" for s in self.path)
+        where = subject + "".join(s if s[:1] in ".[{" else f" -> {s}" for s in self.path)
         if self.unknown:
             return f"{where} is {self.given}, so it cannot be compared with the bundle's"
         return f"{where} is {self.given}, but the bundle was built for {self.stored}"
@@ -174,9 +174,9 @@ def show(value: Any, depth: int = 3) -> str:
 
 
 def _label(name: str, kind: str) -> str:
-    if name[0] == ".":
+    if name[:1] == ".":
         return f"{name[1:]}="
-    return f"{name[1:-1]}: " if kind == "dict" and name[0] == "[" else ""
+    return f"{name[1:-1]}: " if kind == "dict" and name[:1] == "[" else ""
 
 
 def _opened(value: Any) -> Opened:

@@ -247,6 +247,9 @@ def _function(function: types.FunctionType) -> Opened:
     where = f"{module}:{code.co_qualname}"
     if homes.is_library(module):
         name = f"{module.partition('.')[0]}:{code.co_qualname}"
+        for key in (f"closure {each}" for each in bytecode.rebinds(code)):
+            if type(fields.get(key)) is int:  # An Optax schedule's first call converts it.
+                fields[key] = float(fields[key])
         outer = homes.find(where.partition(".<locals>")[0])
         while not hasattr(outer, "__code__") or hasattr(outer, "__wrapped__"):
             if (outer := getattr(outer, "__wrapped__", None)) is None:

@@ -63,7 +63,7 @@ class Parameters:
         self.arguments = {name: Argument(name, tree) for name, tree in given}
         self._trees, self._declared = trees, signature.declared
         self._defaults = {each.name: each.default for each in self._declared if each.default >= 0}
-        named = [each.name for each in self._declared if each.by_position and each.name[0] != "*"]
+        named = [each.name for each in self._declared if each.by_position and "*" not in each.name]
         self.order = [*signature.parameters, *named[len(signature.parameters) :]]
         self._dynamic = [n for n in signature.parameters if not _is_static(self.arguments[n])]
         self._fixed = {  # A default that the build relied on is as fixed as a static argument.
@@ -131,7 +131,7 @@ class Parameters:
     def _python_binds(self, count: int, kwargs: Mapping[str, Any]) -> bool:
         given = {*self.order[:count], *kwargs}
         required = (
-            each.name for each in self._declared if each.default < 0 and each.name[0] != "*"
+            each.name for each in self._declared if each.default < 0 and "*" not in each.name
         )
         return (
             bool(self._declared)

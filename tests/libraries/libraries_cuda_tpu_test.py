@@ -11,6 +11,7 @@ import pytest
 
 import prejit
 from prejit import runtime
+from prejit.runtime.fingerprints import difference, fingerprint
 from tests.support import process
 from tests.support.bundles import assert_same, load
 
@@ -131,6 +132,16 @@ def test_a_train_state_with_another_optimizer_is_refused():
     np.testing.assert_array_equal(model(state(0.25)).params["w"], [0.75] * 3)
     with pytest.raises(runtime.ArgumentError, match="static fields"):
         model(state(0.5))
+
+
+def test_a_schedule_that_has_run_equals_a_new_one():
+    imported("linen")
+    import optax
+
+    used, new, other = (optax.cosine_decay_schedule(0.1, steps) for steps in (10, 10, 11))
+    used(0)
+    assert not difference(fingerprint(used), new)
+    assert difference(fingerprint(used), other)
 
 
 def test_diffrax_that_raises_from_python_is_refused_with_the_reason():
