@@ -2,10 +2,14 @@
 
     prejit compile frozen.py:programs --target=cpu:x86-64-v3:2 --output=format1.object
     prejit build frozen.py:programs --target=cpu:x86-64-v3:2 --output=format1-jaxVERSION.bundle
+    prejit compile frozen.py:later_programs --target=cpu:x86-64-v3:2 --output=format2.object
+    prejit build frozen.py:later_programs --target=cpu:x86-64-v3:2 -o=format2-jaxVERSION.bundle
 
-The object is from jax 0.10.2, whose StableHLO every later release reads.
+`format2.fingerprints` has the first of each of `tests.calls.specimens.pairs()`. Each object is from
+jax 0.10.2, whose StableHLO every later release reads.
 """
 
+import dataclasses
 import typing
 
 import jax
@@ -43,3 +47,23 @@ def programs():
         prejit.Program.from_jax(step, *args, kwargs=kwargs, **sharded),
         *(prejit.Program.from_jax(factor, np.ones((n, 3), "f4")) for n in (2, 4)),
     ]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Layer:
+    w: object
+    activation: object = dataclasses.field(metadata={"static": True})
+
+
+def clipped(limit):
+    return lambda x: jnp.minimum(x, limit) if limit else jax.nn.relu(x)
+
+
+def apply(layer, by, offset=1):
+    return Layer(layer.activation(layer.w * by) + offset, jax.nn.relu)
+
+
+def later_programs():
+    layer = Layer(np.arange(4, dtype="int8"), clipped(5))
+    return [*programs(), prejit.Program.from_jax(apply, layer, 2, 1)]

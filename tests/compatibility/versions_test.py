@@ -20,6 +20,7 @@ from tests.support.bundles import assert_same
 
 HERE = Path(__file__).parent
 BUNDLES = {version: HERE / f"format1-jax{version}.bundle" for version in ("0.10.2", "0.12.1")}
+LATER = {version: HERE / f"format2-jax{version}.bundle" for version in ("0.10.2", "0.12.1")}
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the files are for x86-64")
 
@@ -62,6 +63,33 @@ def test_a_bundle_from_an_older_jaxlib_is_refused_and_then_rebuilt(tmp_path):
 def test_a_format_1_object_links():
     compiled = prejit.Object.load(HERE / "format1.object")
     assert_runs(prejit.Compiler(compiled.targets).link(compiled))
+
+
+@on_x86
+def test_a_format_1_variant_links_with_a_later_one():
+    old = prejit.Object.load(HERE / "format1.object")
+    compiler = prejit.Compiler([*old.targets, "cpu:x86-64-v2:2"])
+    bundle = compiler.link([old, compiler.compile(frozen.programs(), ["cpu:x86-64-v2:2"])])
+    assert len(bundle.targets) == 2
+    assert_runs(bundle)
+
+
+@on_x86
+@pytest.mark.parametrize("kind", ["bundle", "object"])
+def test_format_2_runs_and_checks_its_calls(kind):
+    if kind == "object":
+        compiled = prejit.Object.load(HERE / "format2.object")
+        bundle = prejit.Compiler(compiled.targets).link(compiled)
+    elif not (bundle := LATER.get(jaxlib.__version__)):
+        pytest.skip("no frozen bundle is for this jaxlib")
+    assert_runs(bundle)
+    apply, w = runtime.load(bundle)["apply"], np.arange(4, dtype="int8")
+    layer = frozen.Layer(w, frozen.clipped(5))
+    assert_same(apply(layer, 3), jax.jit(frozen.apply)(layer, 3))
+    with pytest.raises(runtime.ArgumentError, match="closure limit is 6"):
+        apply(frozen.Layer(w, frozen.clipped(6)), 3)
+    with pytest.raises(runtime.ArgumentError, match="weakly typed"):
+        apply(layer, np.int32(3))
 
 
 def test_the_tested_releases_have_every_name_that_is_checked_for():
