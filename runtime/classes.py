@@ -101,7 +101,9 @@ class Classes:
         try:
             static = revival.revive_or_keep(self.stored(node.value), proved)
             real = trees.join((cls, static), children)
-            if self._compare(node.value, adapter.tree_registry().flatten_one_level(real)[1], proved):
+            if self._compare(
+                node.value, adapter.tree_registry().flatten_one_level(real)[1], proved
+            ):
                 return None
         except Exception:  # It is not registered here, or no longer takes what was stored.
             return None

@@ -24,6 +24,9 @@ _LONGEST = 1024
 """Longer text, and arrays of more bytes or sequences of more literals, are kept as a digest."""
 
 _CONTAINERS = (tuple, list, set, frozenset, collections.OrderedDict, dict)
+BASES: tuple[Any, ...] = (*_CONTAINERS, str, bytes, int, float, complex)
+"""The built-in classes whose subclasses have items beside their attributes."""
+
 _STATELESS = {"_thread.lock", "_thread.RLock", "logging.Logger", "logging.RootLogger"}
 _STATELESS |= {"flax.ids.FlaxId"}  # A serial number that each module is given.
 _INVISIBLE_READS = {"eval", "exec", "globals"}
@@ -309,7 +312,7 @@ def _instance(value: Any) -> Opened:
     """Its class and all of its attributes, whatever its `__eq__` may look at."""
     cls = type(value)
     fields = {"class": cls}
-    for base in (*_CONTAINERS, str, bytes, int, float, complex):
+    for base in BASES:
         if isinstance(value, base) and cls is not collections.defaultdict:
             # A subclass may convert or iterate in its own way, so its base does that.
             copy = getattr(base, "__getnewargs__", None)

@@ -8,20 +8,19 @@ import functools
 import gc
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from prejit.runtime import adapter, dtypes, homes
 from prejit.runtime.fingerprints import Fingerprint, difference
-from prejit.runtime.opening import Opened
+from prejit.runtime.opening import BASES, Opened
 
 _NOTHING: Mapping[int, Any] = types.MappingProxyType({})
 _SEQUENCES = {
     each.__name__: each for each in (tuple, list, set, frozenset, collections.OrderedDict)
 }
-_BASES = (tuple, list, set, frozenset, collections.OrderedDict, dict, str, bytes, int, float)
 
 
 def revive(stored: Fingerprint, known: Mapping[int, Any] = _NOTHING) -> Any:
@@ -93,7 +92,9 @@ def _closure(stored: Fingerprint, outer: Any, known: dict[int, Any]) -> Any:
         cells = tuple(types.CellType(held.get(f"closure {name}")) for name in code.co_freevars)
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         defaults = {name: held[key] for name in names if (key := f"default {name}") in held}
-        leading = tuple(defaults.pop(name) for name in names[: code.co_argcount] if name in defaults)
+        leading = tuple(
+            defaults.pop(name) for name in names[: code.co_argcount] if name in defaults
+        )
         function = types.FunctionType(code, outer.__globals__, None, leading, cells)
         function.__kwdefaults__ = defaults
         vars(function).update({name[1:]: item for name, item in held.items() if name[0] == "."})
@@ -131,7 +132,7 @@ def _joined(part: Opened, fields: dict[str, Any]) -> Any:
         return adapter.TreeDef.from_node_data_and_children(
             registry, fields["node"], fields["children"]
         )
-    makers = {
+    makers: dict[str, Callable[[], Any]] = {
         "float": lambda: float(text),
         "complex": lambda: complex(text),
         "ellipsis": lambda: ...,
@@ -159,7 +160,7 @@ def literal(text: str) -> Any:
 def _instance(fields: dict[str, Any]) -> Any:
     cls = fields["class"]
     base: Any = next(
-        (each for each in (*_BASES, types.SimpleNamespace) if issubclass(cls, each)), object
+        (each for each in (*BASES, types.SimpleNamespace) if issubclass(cls, each)), object
     )
     value = base.__new__(cls, fields["items"]) if "items" in fields else base.__new__(cls)
     if "items" in fields:

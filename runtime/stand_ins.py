@@ -64,13 +64,14 @@ def _carrying(
     parts: tuple[Part, ...],
     roots: tuple[int, ...],
     attributes: tuple[str, ...],
-) -> Any:
+) -> Callable[[Sequence[Any]], Any]:
     cls, static, *values = (Fingerprint(parts, root) for root in roots)
     fields: Any = collections.namedtuple(name, keys or [""] * size, rename=True)  # type: ignore[misc]
     members = {each: _static_field(value) for each, value in zip(attributes, values, strict=True)}
     own = {"__slots__": (), "_keys": keys, "_class": cls, "_static": static}
     keyed = [_Keyed] if keys and fields._fields != keys else []
-    return type(name, (fields, *keyed, StandIn), {**members, **own})._make
+    made = type(name, (fields, *keyed, StandIn), {**members, **own})
+    return functools.partial(tuple.__new__, made)
 
 
 def _static_field(stored: Fingerprint) -> property:

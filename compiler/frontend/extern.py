@@ -46,9 +46,10 @@ def extern(name: str, result_shapes: Any) -> Callable[..., Any]:
         operands = list(filter(_is_array, jax.tree.leaves((args, kwargs))))
         typed = jax.tree.map(lambda x: jax.typeof(x) if _is_array(x) else Static(x), (args, kwargs))
         names = [f"args[{position}]" for position in range(len(args))]
-        described = signatures.describe(name, names, *typed, tree.unflatten(types))
+        results = jax.tree.unflatten(tree, types)
+        described = signatures.describe(name, names, typed[0], typed[1], results)
         how = codec.encode(ExternCall(described, _is_sorted(args), _is_sorted(shapes))).decode()
-        return tree.unflatten(_extern.bind(*operands, name=name, types=types, how=how))
+        return jax.tree.unflatten(tree, _extern.bind(*operands, name=name, types=types, how=how))
 
     return call
 
@@ -76,7 +77,7 @@ def _lower(context: Any, *operands: Any, name: str, types: Any, how: str) -> Any
     call = stablehlo.CustomCallOp(
         results, operands, EXTERN_CALL, backend_config=ir.StringAttr.get(name)
     )
-    described = {EXTERN_ARGUMENTS: ir.StringAttr.get(how)}
+    described: dict[str, ir.Attribute] = {EXTERN_ARGUMENTS: ir.StringAttr.get(how)}
     call.attributes["mhlo.frontend_attributes"] = ir.DictAttr.get(described)
     return call.results
 

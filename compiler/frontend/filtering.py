@@ -50,9 +50,8 @@ class Filter:
         roles = self.roles(results)
         if Role.STATIC not in roles:
             return results
-        leaves, structure = jax.tree.flatten(results)
-        pairs = zip(leaves, roles, strict=True)
-        return structure.unflatten(wrap(x) if role is Role.STATIC else x for x, role in pairs)
+        each = iter(roles)
+        return jax.tree.map(lambda x: wrap(x) if next(each) is Role.STATIC else x, results)
 
     def _role(self, leaf: Any, inside: bool) -> Role:
         if not (inside or self._is_filter_jit) or _is_array(leaf):

@@ -103,7 +103,7 @@ def describe(
         outputs=tuple(_leaves("result", results)),
         declared=tuple(_parameter(each, numbers) for each in declared),
         parts=parts,
-        narrows=not jax.config.jax_enable_x64,  # type: ignore[attr-defined]
+        narrows=not jax.config.jax_enable_x64,
     )
 
 

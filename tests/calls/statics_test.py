@@ -182,7 +182,8 @@ def test_a_static_field_that_cannot_be_made_again_is_passed_on_as_its_fingerprin
     ]
     model = runtime.load(prejit.build(programs, "cpu"))
     for _ in range(4):
-        assert isinstance(layer := model["init"](X), Layer)
+        layer = model["init"](X)
+        assert isinstance(layer, Layer)
         assert_same(model["use"](layer), X * 2)
 
 
