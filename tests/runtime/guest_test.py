@@ -101,3 +101,8 @@ def test_a_callback_does_not_run_in_64_bit_mode():
     model = load(jnp.add, x, x)
     for argument in (x, x, lambda index: jnp.ones(4)[index]):
         np.testing.assert_array_equal(model(x, argument), 2)
+
+
+def test_xla_stays_quiet_if_the_compiler_is_imported_before_jax():
+    script = "import prejit; prejit.Program; import jax; jax.devices()"
+    assert "pjrt" not in process.python(script, env={"TF_CPP_MIN_LOG_LEVEL": None}).stderr
