@@ -84,6 +84,9 @@ class _Program:
         self.root = self.entry.number(_ROOT)
         unfused = (each for each in self.computations.values() if not each.number(_IS_FUSED))
         self.instructions = {i.number(_ID): i for c in unfused for i in c.children(_INSTRUCTION)}
+        # A tuple is looked into once for each of its elements, and it may have thousands.
+        self._operands = functools.cache(lambda n: self.instructions[n].numbers(_OPERANDS))
+        self._elements = functools.cache(self._read_elements)
 
     def given(self) -> Iterator[int]:
         """Its parameters and its constants."""
@@ -96,7 +99,7 @@ class _Program:
     def definitions(self, number: int, path: tuple[int, ...] = ()) -> Iterator[_Position]:
         """Where that part of a value is made, and each part within it."""
         instruction = self.instructions[number]
-        opcode, operands = instruction.text(_OPCODE), instruction.numbers(_OPERANDS)
+        opcode, operands = instruction.text(_OPCODE), self._operands(number)
         if opcode == "bitcast":
             yield from self.definitions(operands[0], path)
         elif opcode == "get-tuple-element":
@@ -105,11 +108,14 @@ class _Program:
             yield from self.definitions(operands[path[0]], path[1:])
         else:
             yield number, path
-            shape = instruction.children(_SHAPE)[0]
-            for index in path:
-                shape = shape.children(_ELEMENTS)[index]
-            for index in range(len(shape.children(_ELEMENTS))):
+            for index in range(len(self._elements(number, path))):
                 yield from self.definitions(number, (*path, index))
+
+    def _read_elements(self, number: int, path: tuple[int, ...]) -> list[Message]:
+        """The shapes within that part of a value."""
+        if path:
+            return self._elements(number, path[:-1])[path[-1]].children(_ELEMENTS)
+        return self.instructions[number].children(_SHAPE)[0].children(_ELEMENTS)
 
     def is_constant(self, number: int) -> bool:
         """Whether an instruction is a constant, under any number of bitcasts."""
