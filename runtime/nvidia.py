@@ -134,10 +134,10 @@ LIBRARIES = tuple(_LIBRARIES)
 # How the name of a custom call starts, and the libraries that it calls.
 _CALLS = {
     "__cublas": ("cublas",),
-    "__cudnn": ("cudnn",),
+    "__cudnn": ("cublas", "cudnn"),
     "__cusolver": ("cusolver",),
     "cublas": ("cublas",),
-    "cudnn": ("cudnn",),
+    "cudnn": ("cublas", "cudnn"),
     "cusolver": ("cublas", "cusolver"),
     "cusparse": ("cusparse",),
 }

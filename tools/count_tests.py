@@ -1,6 +1,7 @@
-"""Counts test cases from Bazel's build event files, and exits 1 if any failed or none passed.
+"""Counts test cases from Bazel's build event files and pytest's `.xml` reports.
 
-Bazel's own summary counts test targets. The cases are in the JUnit XML that each one wrote.
+It exits 1 if any failed or none passed. Bazel's own summary counts test targets.
+The cases are in the JUnit XML that each one wrote.
 """
 
 import json
@@ -32,10 +33,13 @@ def count(result: dict[str, Any]) -> Counter[str]:
     return counts
 
 
-def main(event_files: list[str]) -> int:
+def main(files: list[str]) -> int:
     """Prints the totals."""
     totals: Counter[str] = Counter()
-    for file in event_files:
+    for file in files:
+        if file.endswith(".xml"):
+            totals.update(map(outcome, ElementTree.parse(file).iter("testcase")))
+            continue
         for event in map(json.loads, Path(file).read_text().splitlines()):
             if "testResult" in event:
                 totals += count(event["testResult"])

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Rewrites third_party/lock.bzl from pyproject.toml.
 
-Needs `uv` (`pip install uv`), python3.11 and python3.12 on PATH.
+Needs `uv` (`pip install uv`), and python3.11 to python3.13 on PATH.
 """
 
 import json
@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-PYTHONS = ("3.11", "3.12")
-EXTRAS = ("cuda", "tpu", "gpt2")
+# For each Python, the newest jax that has every plugin.
+JAX = {"3.11": "0.10.2", "3.12": "0.12.1", "3.13": "0.12.1"}
+EXTRAS = ("cuda", "cudnn", "tpu", "gpt2")
 TEST_REQUIREMENTS = ("pytest",)
 
 # Flax needs these only for checkpoints, and they would bring forty more wheels.
@@ -33,7 +34,8 @@ def resolve(python: str) -> list[dict[str, Any]]:
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     project = settings["project"]
     extras = [item for extra in EXTRAS for item in project["optional-dependencies"][extra]]
-    if python == PYTHONS[-1]:
+    extras.append(f"jax=={JAX[python]}")
+    if python != "3.11":
         extras += settings["dependency-groups"]["libraries"]
     environments = [
         f"sys_platform == '{system}' and platform_machine == '{machine}'"
@@ -85,7 +87,7 @@ def entry(package: dict[str, Any]) -> str:
 def main() -> None:
     """Writes the lock."""
     text = '"""The locked wheels for each Python. Written by tools/lock.py."""\n\nLOCK = {\n'
-    for python in PYTHONS:
+    for python in JAX:
         text += f'    "{python}": {{\n{"".join(map(entry, resolve(python)))}    }},\n'
     (ROOT / "third_party/lock.bzl").write_text(text + "}\n")
 

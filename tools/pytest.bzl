@@ -38,6 +38,9 @@ _NEEDS = {
         "tags": ["cuda"],
         "target_compatible_with": ["@platforms//os:linux"],
     },
+    "cudnn": {
+        "deps": ["//third_party:nvidia_cudnn_cu13"],
+    },
     "gpt2": {
         "deps": ["//third_party:huggingface_hub", "//third_party:tokenizers"],
         "env_inherit": _NETWORK_VARIABLES,
@@ -69,7 +72,7 @@ _COMMON = {
 def pytest_test(src, needs = [], size = "medium", **kwargs):
     """A test for one pytest file, named as the file is.
 
-    The words `cuda`, `tpu`, `gpu` and `gpt2` in the file's name bring wheels, tags and variables.
+    The words `cuda`, `cudnn`, `tpu`, `gpu` and `gpt2` in the file's name bring wheels, tags and variables.
 
     Args:
       src: The file.

@@ -166,7 +166,8 @@ class CudaBackend(Backend):
             if "__triton_collective" in each.attributes:
                 features.add(nvidia.PEER_ACCESS)
             if "__cudnn$fusion" in each.attributes or each.target.startswith(cudnn.ATTENTION):
-                libraries.add(f"cudnn=={_loaded_cudnn()}")  # The code holds that release's plans.
+                # The code holds that release's plans.
+                libraries.update(("cublas", f"cudnn=={_loaded_cudnn()}"))
         warnings = () if live else cudnn.warning(program, _GO_LIVE)
         return Review(tuple(features), tuple(sorted(libraries)), warnings)
 

@@ -18,7 +18,8 @@ from prejit.runtime.records import Options
 if TYPE_CHECKING:
     from prejit.compiler.codegen import hlo
 
-VERSIONS = ">=9.23,<9.27"
+_OLDEST, _NEXT = (9, 23), (9, 27)
+VERSIONS = ">={}.{},<{}.{}".format(*_OLDEST, *_NEXT)
 """The releases of cuDNN that can read XLA's description of a chip, as pyproject.toml has them."""
 
 PLANNING: Options = (
@@ -36,7 +37,9 @@ _ABILITY: releases.Ability = "plan cuDNN without a GPU"
 def planner() -> str:
     """Loads cuDNN's wheel if XLA can plan with it. Returns its version, or else ""."""
     cuda = installed_cuda()
-    if releases.can(version("jaxlib"), _ABILITY) and cuda.in_wheel("cudnn") and cuda.has("cudnn"):
+    installed = releases.numbers(version(cuda.library("cudnn").wheel))
+    usable = releases.can(version("jaxlib"), _ABILITY) and _OLDEST <= installed < _NEXT
+    if usable and cuda.has("cublas") and cuda.has("cudnn"):  # Without cuBLAS, cuDNN aborts.
         return nvidia.cudnn_version(cuda.load("cudnn"))
     return ""
 
@@ -70,12 +73,13 @@ def warning(program: "hlo.Module", remedy: str) -> tuple[str, ...]:
             f"jax {version('jaxlib')} cannot plan cuDNN's kernels without a GPU. Use jax "
             f"{releases.first_to(_ABILITY)} and run `{install}`"
         )
-    elif not (found := planner()):
-        cause = f"cuDNN's wheel is not installed. Run `{install}`"
+    elif not planner():
+        found = version(wheel) or "none"
+        cause = f"XLA cannot plan with this machine's cuDNN wheel ({found}). Run `{install}`"
     else:
         cause = (
-            f"cuDNN {found} found no kernel without a GPU. Use floating-point operands, the "
-            f"default precision and a release that XLA can plan with (`{install}`)"
+            "cuDNN found no kernel for it without a GPU. Use floating-point operands at the "
+            "default precision"
         )
     first = loops[0].origin.partition(" ")[0] or "an unknown line"
     message = (

@@ -35,7 +35,7 @@ _SINCE: dict[Ability, str] = {
 
 def can(version: str, ability: Ability) -> bool:
     """Whether a release of jaxlib has an ability."""
-    return _numbers(version) >= _numbers(_SINCE[ability])
+    return numbers(version) >= numbers(_SINCE[ability])
 
 
 def first_to(ability: Ability) -> str:
@@ -60,7 +60,7 @@ def check_release(package: str, version: str, private: Mapping[str, str], error:
             f"prejit cannot use {package} {version}, which has no {', '.join(missing)}. "
             f"{remedy}, or upgrade prejit."
         )
-    if not _numbers(OLDEST) <= _numbers(version) < _numbers(NEXT):
+    if not numbers(OLDEST) <= numbers(version) < numbers(NEXT):
         warnings.warn(
             f"prejit has not been tested with {package} {version}. {remedy} if anything is amiss.",
             stacklevel=2,
@@ -81,5 +81,6 @@ def missing_names(private: Mapping[str, str]) -> list[str]:
     return missing
 
 
-def _numbers(version: str) -> tuple[int, ...]:
+def numbers(version: str) -> tuple[int, ...]:
+    """A version in a form that can be compared."""
     return tuple(map(int, re.findall(r"\d+", version)[:3]))

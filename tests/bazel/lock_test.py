@@ -18,9 +18,9 @@ HOSTS = {
 
 
 @pytest.mark.parametrize("host", HOSTS)
-@pytest.mark.parametrize("python", ["3.11", "3.12"])
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
 def test_lock_is_up_to_date(python, host):
-    extras = [PROJECT["optional-dependencies"][name] for name in ["cuda", "tpu", "gpt2"]]
+    extras = [PROJECT["optional-dependencies"][name] for name in ["cuda", "cudnn", "tpu", "gpt2"]]
     for text in (text for group in [PROJECT["dependencies"], *extras] for text in group):
         wanted = Requirement(text)
         if not wanted.marker or wanted.marker.evaluate({"python_version": python, **HOSTS[host]}):

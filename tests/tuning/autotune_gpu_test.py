@@ -1,5 +1,6 @@
 """Autotuning results are recorded on a GPU, and give right answers in a build that sees none."""
 
+import re
 import shutil
 import subprocess
 
@@ -22,7 +23,9 @@ def test_recorded_results_build_and_run(tmp_path):
     program = prejit.Program.from_jax(lambda x: x @ x.T, x)
     prejit.build(program, target).save(tmp_path / "plain.prejit")
     (recorded,) = autotune.record(tmp_path / "plain.prejit")
-    assert "results" in dict(recorded.options)[autotune.OPTION]
+    assert re.search(
+        r"^(entries|results) \{", dict(recorded.options)[autotune.OPTION], re.MULTILINE
+    )
     Tuning((("cuda", combine([recorded])),)).save(tmp_path / "tuning.toml")
     prejit.build(program, target, tuning=tmp_path / "tuning.toml").save(tmp_path / "tuned.prejit")
     np.save(tmp_path / "x.npy", x)

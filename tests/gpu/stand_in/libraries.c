@@ -157,7 +157,14 @@ LAUNCHES(cublasSscal_v2)
 LAUNCHES(cublasStrsm_v2)
 SUCCEEDS(cublasGetPointerMode_v2)
 SUCCEEDS(cublasSetPointerMode_v2)
+SUCCEEDS(cublasLtGetVersion)
+SUCCEEDS(cublasLtMatmulAlgoCheck)
+SUCCEEDS(cublasLtMatmulAlgoConfigSetAttribute)
+SUCCEEDS(cublasLtMatmulAlgoInit)
+SUCCEEDS(cublasLtMatmulDescDestroy)
+SUCCEEDS(cublasLtMatmulDescGetAttribute)
 SUCCEEDS(cublasLtMatmulDescSetAttribute)
+SUCCEEDS(cublasLtMatrixLayoutDestroy)
 SUCCEEDS(cublasLtMatmulPreferenceDestroy)
 SUCCEEDS(cublasLtMatmulPreferenceSetAttribute)
 SUCCEEDS(cublasLtMatrixLayoutGetAttribute)
@@ -174,6 +181,17 @@ int cublasLtMatmulAlgoGetHeuristic(void *, void *, void *, void *, void *, void 
   memset(results, 0, RESULT_SIZE);
   *count = 1;
   return 0;
+}
+
+/* There is one algorithm, and each of its attributes is zero. */
+int cublasLtMatmulAlgoConfigGetAttribute(void *, int, void *value, size_t size, size_t *written) {
+  memset(value, 0, size);
+  if (written) *written = size;
+  return 0;
+}
+
+int cublasLtMatmulAlgoCapGetAttribute(void *, int, void *value, size_t size, size_t *written) {
+  return cublasLtMatmulAlgoConfigGetAttribute(NULL, 0, value, size, written);
 }
 
 int cublasLtMatmul(void *, void *, void *, void *, void *, void *, void *, void *, void *, void *,
@@ -194,6 +212,8 @@ LAUNCHES(cudnnBackendExecute)
 SUCCEEDS(cudnnBackendDestroyDescriptor)
 SUCCEEDS(cudnnBackendFinalize)
 SUCCEEDS(cudnnBackendSetAttribute)
+SUCCEEDS(cudnnGraphVersionCheck)
+SUCCEEDS(cudnnOpsVersionCheck)
 
 int cudnnGetStream(Handle *handle, CUstream *stream) {
   *stream = handle->stream;

@@ -209,6 +209,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
 SUCCEEDS(cuFuncSetAttribute)
 SUCCEEDS(cuFuncSetCacheConfig)
 SUCCEEDS(cuModuleUnload)
+SUCCEEDS(cuTensorMapEncodeTiled)
 
 /* Graphs. An executable graph is the graph itself, so updating a node changes both. */
 
