@@ -3,9 +3,6 @@
 It is a package because workers import `xla`, and should not pay to import jax for the other two.
 """
 
-import importlib
-import os
-
 import jaxlib
 
 from prejit.errors import Error
@@ -19,7 +16,6 @@ PRIVATE = {
         mlir.serialize_portable_artifact register_custom_call_target
     """,
     "jaxlib.cpu._lapack": "registrations",
-    "jaxlib.utils": "absl_set_min_log_level",
     "jaxlib.xla_client": "initialize_pjrt_plugin load_pjrt_plugin_dynamically pjrt_plugin_loaded",
     "jax._src.config": "config_states",
     "jax._src.core": "ShapedArray abstract_token",
@@ -38,8 +34,3 @@ PRIVATE = {
 """What these modules use. It is looked for only on a release that they were not written against."""
 
 check_release("jaxlib", jaxlib.__version__, PRIVATE, Error)
-
-# A build imports jax, which sets the same. But XLA reads it as it loads, which MLIR makes it do.
-if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "1"
-    importlib.import_module("jaxlib.utils").absl_set_min_log_level(1)

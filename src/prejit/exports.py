@@ -1,6 +1,7 @@
 """Lets a package offer names whose modules are imported only when they are first used."""
 
 import importlib
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,7 +20,11 @@ def lazy_exports(
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{package}.{homes[name]}")
+        home = f"{package}.{homes[name]}"
+        if home.startswith(("prejit.compiler.", "prejit.sharding.")):
+            # XLA reads this as jaxlib's MLIR loads, which may be before jax has set it to the same.
+            os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+        module = importlib.import_module(home)
         value = module if homes[name] == name else getattr(module, name)
         setattr(sys.modules[package], name, value)
         return value
