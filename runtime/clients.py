@@ -36,7 +36,7 @@ def client(platform: str, local_devices: int, many_hosts: bool = False) -> Clien
     fixed = many_hosts or not host.ELASTIC
     # A client that spans hosts is made once, by all of them together.
     joined = run if run and run.membership and fixed else None
-    _intercept()
+    prepare_for_jax()
     if run and not run.membership and not forks.is_inherited(run.client):
         adapter.start_jax(platform)  # Under `jax.distributed` it is jax's to make.
     theirs = None if joined else adapter.jax_clients().get(platform)
@@ -77,7 +77,7 @@ def _find(platform: str, joined: bool) -> list[Client]:
     return [each.client for each in _started if (each.platform, each.joined) == (platform, joined)]
 
 
-def _intercept() -> None:
+def prepare_for_jax() -> None:
     """Prepares for jax's start, once. If that is under way, `adapter.jax_clients` waits for it."""
     global _intercepting  # noqa: PLW0603
     if _intercepting or adapter.jax_clients():

@@ -152,7 +152,7 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
     # XLA keeps NCCL's communicators by device id for the whole process, and a client numbers its
     # devices from 0. So one that may run collectives starts at the first GPU.
     ordinals = tuple(ids if len(ids) == 1 else range(max(ids) + 1))
-    clients._intercept()
+    clients.prepare_for_jax()
     can = functools.partial(releases.can, adapter.VERSION)
     with forks.postponed:
         if _ALL in _clients or not can("open some GPUs"):

@@ -194,12 +194,13 @@ def test_workers_do_not_import_from_the_current_directory(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("target", "wheel"), [("gpu:1", "jax-cuda13-plugin=="), ("v5e-1", "libtpu")]
+    ("target", "finder", "wheel"),
+    [("gpu:1", "cuda_toolkit", "jax-cuda13-plugin=="), ("v5e-1", "tpu", "libtpu")],
 )
-def test_a_missing_toolchain_fails_its_jobs_with_the_command(target, wheel, monkeypatch):
+def test_a_missing_toolchain_fails_its_jobs_with_the_command(target, finder, wheel, monkeypatch):
     platform = Target.parse(target).platform
     jobs = [tiny(target), tiny()]
-    monkeypatch.setattr(f"prejit.compiler.backends.{platform}.find_file", lambda _: None)
+    monkeypatch.setattr(f"prejit.compiler.backends.{finder}.find_file", lambda _: None)
     command = backends.missing_toolchain(platform)
     assert command.startswith(f'pip install "{wheel}')
     assert f"[{platform}]" in command
