@@ -43,7 +43,7 @@ package_library(
     srcs = ADAPTER,
     deps = [
         ":target",
-        "//runtime:records",
+        "//runtime:build_options",
         "//third_party:jax",
     ],
 )

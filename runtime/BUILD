@@ -9,11 +9,16 @@ PLATFORM = [
 RECORDS = [
     "codec.py",
     "features.py",
+    "gpus.py",
+    "nvidia.py",
     "records.py",
     "schedule.py",
     "statics.py",
     "threads.py",
+    "wheels.py",
 ]
+
+BUILD_OPTIONS = ["build_options.py"]
 
 BUNDLE = [
     "archive.py",
@@ -60,6 +65,17 @@ package_library(
     ],
 )
 
+# XLA's options, which the runtime must give a TPU as the compiler gave them.
+package_library(
+    name = "build_options",
+    srcs = BUILD_OPTIONS,
+    visibility = ["//compiler:__pkg__"],
+    deps = [
+        ":records",
+        "//third_party:jaxlib",
+    ],
+)
+
 package_library(
     name = "bundle",
     srcs = BUNDLE,
@@ -90,9 +106,12 @@ package_library(
 # The runtime without scipy, for bundles that call no LAPACK routine on a CPU.
 package_library(
     name = "slim",
-    srcs = package_glob(exclude = PLATFORM + RECORDS + BUNDLE + VALUES),
+    srcs = package_glob(exclude = PLATFORM + RECORDS + BUILD_OPTIONS + BUNDLE + VALUES),
     visibility = ["//visibility:public"],
-    deps = [":values"],
+    deps = [
+        ":build_options",
+        ":values",
+    ],
 )
 
 py_library(

@@ -172,7 +172,7 @@ def _pallas(platform: str) -> Callable[[Array], Array]:
 
 
 def _table() -> tuple[Host, ...]:
-    return (*_normal((4096, 256), (256, 256)), np.arange(0, 4096, 32, np.int32))
+    return (*_normal((4096, 256), (256, 256)), np.arange(0, 4096, 32, dtype=np.int32))
 
 
 def _look_up(platform: str) -> Callable[..., Array]:

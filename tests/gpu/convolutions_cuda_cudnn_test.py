@@ -101,7 +101,7 @@ def attention(implementation):
 
 
 def test_cudnn_s_attention_is_refused_with_one_that_builds(machine):
-    with pytest.raises(prejit.BuildError, match=r'_test.py:\d+: .*implementation="xla".*live_gpu'):
+    with pytest.raises(prejit.BuildError, match=r'_test.py:\d+.*implementation="xla".*live_gpu'):
         prejit.build(attention("cudnn").program("f"), "cuda:h100")
     assert prejit.build(attention("xla").program("f"), "cuda:h100").targets == ("cuda:h100",)
 

@@ -17,7 +17,6 @@ from prejit.cli.selftest.programs import Case
 from prejit.compiler import catalogue
 from prejit.compiler.backends.cuda_description import describe
 from prejit.compiler.backends.cuda_toolkit import installed_cuda
-from prejit.compiler.codegen import hlo
 from prejit.runtime import wheels
 from tests.gpu.bundles import CALL, CASES, can, save
 from tests.support import process
@@ -38,18 +37,19 @@ JIT = """
 
     for name in sys.argv[2:]:
         function, arguments = programs.cases("cuda", 2)[name]().jitted(jax.devices())
-        function.lower(*arguments).compile({**json.loads(sys.argv[1]), "xla_dump_to": f"jit/{name}"})
+        options = {**json.loads(sys.argv[1]), "xla_dump_to": f"jit/{name}"}
+        function.lower(*arguments).compile(options)
 """
 
 
 def operations(dump):
     """What the optimized HLO computes, and how it is fused, without its names or its order."""
     (path,) = dump.glob("*gpu_after_optimizations.txt")
-    text = re.sub(r"\bu8\[\d+\]\{0\}", "u8[]", path.read_text())  # Scratch space is estimated.
-    return Counter(
-        (each.opcode, str(each.type), each.target, each.find(r'kind"?[=:]"?(\w+)'))
-        for each in hlo.parse(text).instructions()
-    )
+    text = re.sub(r"\bu8\[\d+\]", "u8[]", path.read_text())  # Scratch space is estimated.
+    lines = re.findall(r"^ +(?:ROOT )?%\S+ = (.*? [\w-]+)\((.*)", text, re.MULTILINE)
+    assert lines
+    how = re.compile(r'custom_call_target="[^"]*"|kind=\w+|"kind":"[^"]*"')
+    return Counter((operation, *how.findall(rest)) for operation, rest in lines)
 
 
 def test_the_optimized_hlo_is_that_of_jit(machine):
@@ -103,7 +103,7 @@ IN_THE_PLUGIN = {
     "gb200": ("NVIDIA GB200", set()),
     "b300": ("NVIDIA B300", set()),
     "gb300": ("NVIDIA GB300", set()),
-    "rtx-pro-6000": ("NVIDIA RTX PRO 6000 Blackwell", set()),
+    "rtx-pro-6000": ("NVIDIA RTX PRO 6000 Blackwell", {"feature_extension"}),
 }
 
 

@@ -1,11 +1,13 @@
 """As much of loading for a GPU or a TPU as can be seen without one."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import prejit
 from prejit import runtime
+from prejit.runtime import build_options, plugins
 from prejit.runtime.hosts import cuda, tpu
 from tests.support import process
 
@@ -67,6 +69,63 @@ def test_tpus_are_recognised_on_the_pci_bus(bundle, tmp_path):
     assert tpu.compare(needs(bundle, "tpu"), 4, chips) is None
     assert "needs 4 TPU devices" in tpu.compare(needs(bundle, "tpu"), 4, chips[:1])
     assert "TPU v5e, and this machine has TPU v4" in tpu.compare(needs(bundle, "tpu"), 4, ["v4"])
+
+
+@pytest.mark.parametrize(
+    ("built", "machine", "found"),
+    [
+        ("v5e-4", "v5e-4", None),
+        ("v5e-4", "v5e-8", None),  # Its first four chips are a square.
+        ("tpu:v5e:1x1", "v5e-8", None),
+        ("tpu:7x:2x2x1", "tpu:7x:2x2x1", None),
+        ("v5e-4:2", "v5e-4:2", None),
+        ("v5e-4:2", "v5e-8", "tpu:v5e:2x4"),
+        ("v5e-8", "v5e-4:2", "tpu:v5e:2x2:2"),
+        ("tpu:v5p:4x8x8", "tpu:v5p:4x4x16", "tpu:v5p:4x4x16"),
+    ],
+)
+def test_a_slice_must_have_the_shape_that_the_code_is_wired_for(bundle, built, machine, found):
+    target = prejit.Target.parse(built)
+    wanted = needs(bundle, "tpu")._replace(target=str(target), chip=target.chip)
+    why = tpu.misfit(wanted, prejit.devices(machine)[: target.device_count])
+    assert why == (found and f"it is wired for {target}, and its devices here span {found}")
+
+
+TWO_SHAPES = """
+    import sys, prejit
+    from prejit.runtime import arrays, clients, selection
+    from prejit.runtime.hosts import tpu
+
+    # libtpu's own description of the slice stands for the client, and this host has all of it.
+    tpu.attached_chips, arrays.is_local = lambda: ["v5e"] * 8, lambda device: True
+    client = prejit.devices(sys.argv[2])[0].client
+    selection._first = lambda needs: sorted(client.devices(), key=lambda d: d.id)[: needs.devices]
+    print(selection.choose(prejit.Bundle.open(sys.argv[1])).name)
+"""
+
+
+def test_the_slice_s_shape_decides_between_variants(tmp_path):
+    program = prejit.Program.from_jax(jnp.sin, X, mesh={"d": -1})
+    prejit.build(program, ["v5e-8", "v5e-4"]).save(path := tmp_path / "b.prejit")
+    assert process.python(TWO_SHAPES, path, "v5e-8").stdout == "tpu:v5e:2x4\n"
+    assert process.python(TWO_SHAPES, path, "v5e-4:2").stdout == "tpu:v5e:2x2\n"
+
+
+def test_tpu_code_is_loaded_with_no_options_or_with_those_of_its_build():
+    options = {"xla_tpu_enable_latency_hiding_scheduler": False}
+    program = prejit.Program.from_jax(jnp.sum, X, mesh={"d": -1}, in_shardings=jax.P("d"))
+    built = prejit.build(program, "v5e-4", options=options)
+    (kernel,) = built.plan(built.manifest.variants[0], 0).kernels
+    devices = [prejit.devices("v5e-4")[position] for position in kernel.device_order]
+    assert plugins.tpu_options(devices, kernel) is None
+    moved = plugins.tpu_options(devices[::-1], kernel)
+    assert repr(moved.device_assignment) != repr(
+        build_options.on_devices(devices).device_assignment
+    )
+    assert moved.env_option_overrides == list(options.items())
+    build = moved.executable_build_options
+    assert build.use_shardy_partitioner
+    assert list(build.allow_spmd_sharding_propagation_to_output) == [True]
 
 
 def test_the_cuda_plugin_and_its_handlers_load_without_jax(bundle):

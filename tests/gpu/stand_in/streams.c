@@ -13,9 +13,9 @@
 /* One piece of work, which may be a node of a graph. */
 typedef struct CUgraphNode_st {
   enum { NOTHING, LAUNCH, COPY, FILL, CHILD } kind;
-  const char *name; /* A kernel's, or the direction of a copy. */
-  char *to;
-  const char *from;
+  const char* name; /* A kernel's, or the direction of a copy. */
+  char* to;
+  const char* from;
   size_t size, width; /* In bytes: of the whole, and of a fill's value. */
   uint32_t value;
   CUgraph child;
@@ -33,7 +33,7 @@ struct CUstream_st {
   CUgraph capturing;
 };
 
-static void run(int gpu, const Work *work) {
+static void run(int gpu, const Work* work) {
   char size[32];
   switch (work->kind) {
     case LAUNCH:
@@ -56,7 +56,7 @@ static void run(int gpu, const Work *work) {
   }
 }
 
-static CUresult add(CUgraphNode *added, CUgraph graph, Work work) {
+static CUresult add(CUgraphNode* added, CUgraph graph, Work work) {
   CUgraphNode node = new_handle();
   *node = work;
   *(graph->last ? &graph->last->next : &graph->first) = node;
@@ -80,28 +80,28 @@ static CUresult queue(CUstream stream, Work work) {
 
 /* Streams and events. */
 
-CUresult cuStreamCreate(CUstream *stream, unsigned) {
+CUresult cuStreamCreate(CUstream* stream, unsigned) {
   *stream = new_handle();
   (*stream)->gpu = current_gpu();
   return cuCtxGetCurrent(&(*stream)->context);
 }
 
-CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int) {
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int) {
   return cuStreamCreate(stream, flags);
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   if (!stream) return cuCtxGetCurrent(context);
   *context = stream->context;
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchHostFunc(CUstream, CUhostFn function, void *argument) {
+CUresult cuLaunchHostFunc(CUstream, CUhostFn function, void* argument) {
   function(argument);
   return CUDA_SUCCESS;
 }
 
-CUresult cuEventElapsedTime(float *milliseconds, CUevent, CUevent) {
+CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) {
   *milliseconds = 1;
   return CUDA_SUCCESS;
 }
@@ -118,19 +118,19 @@ SUCCEEDS(cuStreamWaitEvent)
 
 /* Copies and fills. */
 
-static Work copy(const char *direction, CUdeviceptr to, CUdeviceptr from, size_t size) {
-  return (Work){COPY, direction, (char *)to, (char *)from, .size = size};
+static Work copy(const char* direction, CUdeviceptr to, CUdeviceptr from, size_t size) {
+  return (Work){COPY, direction, (char*)to, (char*)from, .size = size};
 }
 
 static Work fill(CUdeviceptr to, uint32_t value, size_t width, size_t count) {
-  return (Work){FILL, .to = (char *)to, .size = width * count, .width = width, .value = value};
+  return (Work){FILL, .to = (char*)to, .size = width * count, .width = width, .value = value};
 }
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size, CUstream stream) {
   return queue(stream, copy("upload", to, (CUdeviceptr)from, size));
 }
 
-CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream stream) {
   return queue(stream, copy("download", (CUdeviceptr)to, from, size));
 }
 
@@ -138,11 +138,11 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstre
   return queue(stream, copy("copy", to, from, size));
 }
 
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
   return cuMemcpyHtoDAsync(to, from, size, NULL);
 }
 
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
   return cuMemcpyDtoHAsync(to, from, size, NULL);
 }
 
@@ -161,48 +161,47 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
 
 /* Kernels. A function's handle is its name. */
 
-static Work kernel(CUfunction function) { return (Work){LAUNCH, .name = (const char *)function}; }
+static Work kernel(CUfunction function) { return (Work){LAUNCH, .name = (const char*)function}; }
 
-int launch(CUstream stream, const char *name) { return queue(stream, kernel((CUfunction)name)); }
+int launch(CUstream stream, const char* name) { return queue(stream, kernel((CUfunction)name)); }
 
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *name) {
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
   *function = (CUfunction)strdup(name);
   return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   /* The driver would have to compile anything but a cubin. */
   record(current_gpu(), "load", memcmp(image, "\177ELF", 4) ? "other" : "cubin");
   *module = new_handle();
   return CUDA_SUCCESS;
 }
 
-CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
+CUresult cuModuleLoadFatBinary(CUmodule* module, const void* image) {
   return cuModuleLoadData(module, image);
 }
 
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned, CUjit_option *,
-                            void **) {
+CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit_option*, void**) {
   return cuModuleLoadData(module, image);
 }
 
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction) {
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
   *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0;
   return CUDA_SUCCESS;
 }
 
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, CUfunction, int, size_t,
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, CUfunction, int, size_t,
                                                               unsigned) {
   *blocks = 2;
   return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, unsigned, CUstream stream, void **, void **) {
+                        unsigned, unsigned, CUstream stream, void**, void**) {
   return queue(stream, kernel(function));
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **, void **) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void**, void**) {
   return queue(config->hStream, kernel(function));
 }
 
@@ -213,40 +212,40 @@ SUCCEEDS(cuTensorMapEncodeTiled)
 
 /* Graphs. An executable graph is the graph itself, so updating a node changes both. */
 
-static Work copy_node(const CUDA_MEMCPY3D *p) {
+static Work copy_node(const CUDA_MEMCPY3D* p) {
   return copy("copy", p->dstDevice, p->srcDevice, p->WidthInBytes);
 }
 
-static Work fill_node(const CUDA_MEMSET_NODE_PARAMS *p) {
+static Work fill_node(const CUDA_MEMSET_NODE_PARAMS* p) {
   return fill(p->dst, p->value, p->elementSize, p->width);
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *, size_t,
-                              const CUDA_KERNEL_NODE_PARAMS *parameters) {
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS* parameters) {
   return add(node, graph, kernel(parameters->func));
 }
 
-CUresult cuGraphAddMemcpyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *, size_t,
-                              const CUDA_MEMCPY3D *parameters, CUcontext) {
+CUresult cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_MEMCPY3D* parameters, CUcontext) {
   return add(node, graph, copy_node(parameters));
 }
 
-CUresult cuGraphAddMemsetNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *, size_t,
-                              const CUDA_MEMSET_NODE_PARAMS *parameters, CUcontext) {
+CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_MEMSET_NODE_PARAMS* parameters, CUcontext) {
   return add(node, graph, fill_node(parameters));
 }
 
-CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *, size_t,
+CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
                                   CUgraph child) {
   return add(node, graph, (Work){CHILD, .child = child});
 }
 
-CUresult cuGraphAddEmptyNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *, size_t) {
+CUresult cuGraphAddEmptyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t) {
   return add(node, graph, (Work){NOTHING});
 }
 
-CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *,
-                        const CUgraphEdgeData *, size_t, CUgraphNodeParams *parameters) {
+CUresult cuGraphAddNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*,
+                        const CUgraphEdgeData*, size_t, CUgraphNodeParams* parameters) {
   switch (parameters->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
       return add(node, graph, kernel(parameters->kernel.func));
@@ -265,12 +264,12 @@ CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *,
 }
 
 CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec, CUgraphNode node,
-                                        const CUDA_MEMCPY3D *parameters, CUcontext) {
+                                        const CUDA_MEMCPY3D* parameters, CUcontext) {
   return replace(node, copy_node(parameters));
 }
 
 CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec, CUgraphNode node,
-                                        const CUDA_MEMSET_NODE_PARAMS *parameters, CUcontext) {
+                                        const CUDA_MEMSET_NODE_PARAMS* parameters, CUcontext) {
   return replace(node, fill_node(parameters));
 }
 
@@ -278,12 +277,12 @@ CUresult cuGraphExecChildGraphNodeSetParams(CUgraphExec, CUgraphNode node, CUgra
   return replace(node, (Work){CHILD, .child = child});
 }
 
-CUresult cuGraphExecNodeSetParams(CUgraphExec, CUgraphNode node, CUgraphNodeParams *parameters) {
+CUresult cuGraphExecNodeSetParams(CUgraphExec, CUgraphNode node, CUgraphNodeParams* parameters) {
   if (parameters->type != CU_GRAPH_NODE_TYPE_MEMCPY) return CUDA_SUCCESS;
   return replace(node, copy_node(&parameters->memcpy.copyParams));
 }
 
-CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   size_t found = 0;
   for (CUgraphNode node = graph->first; node; node = node->next, found++)
     if (nodes && found < *count) nodes[found] = node;
@@ -291,7 +290,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
   static const CUgraphNodeType types[] = {
       [NOTHING] = CU_GRAPH_NODE_TYPE_EMPTY, [LAUNCH] = CU_GRAPH_NODE_TYPE_KERNEL,
       [COPY] = CU_GRAPH_NODE_TYPE_MEMCPY,   [FILL] = CU_GRAPH_NODE_TYPE_MEMSET,
@@ -301,13 +300,13 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuGraphGetRootNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+CUresult cuGraphGetRootNodes(CUgraph graph, CUgraphNode* nodes, size_t* count) {
   if (nodes && *count) *nodes = graph->first;
   *count = graph->first != NULL;
   return CUDA_SUCCESS;
 }
 
-CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long) {
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   *executable = (CUgraphExec)graph;
   return CUDA_SUCCESS;
 }
@@ -316,19 +315,19 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return queue(stream, (Work){CHILD, .child = (CUgraph)executable});
 }
 
-CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *,
-                                     const CUgraphEdgeData *, size_t, CUstreamCaptureMode) {
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode*,
+                                     const CUgraphEdgeData*, size_t, CUstreamCaptureMode) {
   stream->capturing = graph;
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   int active = stream && stream->capturing;
   *status = active ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   *graph = stream->capturing;
   stream->capturing = NULL;
   return CUDA_SUCCESS;
