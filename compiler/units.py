@@ -11,7 +11,7 @@ from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend.program import Lowering, Piece, ProgramError
 from prejit.compiler.objects import Module, Unit
 from prejit.compiler.target import Target
-from prejit.runtime import archive, codec, trees
+from prejit.runtime import archive, codec, fingerprints, trees
 from prejit.runtime.bundle import Blobs
 from prejit.runtime.records import Constant, Options, Stage
 from prejit.sharding import mlir
@@ -64,7 +64,11 @@ def make_unit(
         declared_inputs=tuple(declared.get(value) for value in range(inputs)),
         declared_outputs=tuple(declared.get(value) for value in lowering.outputs),
     )
-    return with_leading_constants(unit, [hoisted[id(piece.module)] for piece in lowering.pieces])
+    unit = with_leading_constants(unit, [hoisted[id(piece.module)] for piece in lowering.pieces])
+    if originals := fingerprints.originals(lowering.signature.parts):
+        code = tuple(module.module for module in unit.modules), unit.constants
+        fingerprints.BUILT_HERE[lowering.signature, *code] = originals
+    return unit
 
 
 def with_leading_constants(unit: Unit, by_stage: Sequence[Sequence[Constant]]) -> Unit:

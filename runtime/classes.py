@@ -130,7 +130,8 @@ class Classes:
     def _class_difference(self, node: Node, cls: Any, proved: dict[int, Any]) -> Difference | None:
         """A node's class is part of the program, as the function is, so its name will do."""
         home = cls.opened().home if type(cls) is Fingerprint else homes.home(cls)
-        if home != self._parts[node.cls].home or "<locals>" in home:
+        is_named = homes.find(home) is cls if isinstance(cls, type) else "<locals>" not in home
+        if home != self._parts[node.cls].home or not is_named:
             return self._compare(node.cls, cls, proved)
         if isinstance(cls, type):
             proved.setdefault(node.cls, cls)

@@ -13,6 +13,7 @@ from prejit.runtime import adapter, cluster, leaves
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.overload import Overload, SignatureInfo
 from prejit.runtime.parameters import Call, CallWarning
+from prejit.runtime.records import Leaf
 from prejit.runtime.repeater import Made, Repeater
 from prejit.runtime.trees import Match, Tree
 
@@ -61,8 +62,14 @@ class Entry:
             match.visit(tree, value, name)
             return tree, match, overload.check(match.leaves, tree.leaves)
 
-        overload, (tree, match, values) = self._fitting(check)[0]
-        weak = map(leaves.is_weak, match.leaves, overload.signature.inputs[tree.leaves.start :])
+        def each_leaf(measure: Callable[[Any, Leaf], T], fit: Any) -> Iterator[T]:
+            overload, (tree, match, _) = fit
+            return map(measure, match.leaves, overload.signature.inputs[tree.leaves.start :])
+
+        fit, *others = self._fitting(check)
+        if others:
+            fit = min(fit, *others, key=lambda each: sum(each_leaf(leaves.distance, each)))
+        (overload, (tree, match, values)), weak = fit, each_leaf(leaves.is_weak, fit)
         with self._in_our_words():
             placed = list(map(overload.put, values, tree.leaves, weak))
         return match.build(tree, iter(placed), is_argument=True)

@@ -2,7 +2,8 @@
 
 A fingerprint is a graph of `records.Part`s, one for each object that a value reaches: its
 attributes, its class, the code of functions, and their closures, defaults and globals. It holds no
-path, line number, address or version. What cannot be read is `unknown`, which equals nothing.
+path, line number, address or version. What cannot be read is `unknown`, which equals nothing
+but the very object that it was made from.
 
 Nothing here knows of signatures, so a whole function is fingerprinted as a static value is.
 """
@@ -42,6 +43,21 @@ class Fingerprint:
 
     def __repr__(self) -> str:
         return show(self)
+
+
+class _Unread(str):
+    """The text of an unknown part, which in the process that made it also holds the object."""
+
+    original: Any
+
+
+BUILT_HERE: dict[Any, dict[int, Any]] = {}
+"""The `originals` of each signature that this process has built, by the signature and its code."""
+
+
+def originals(parts: Sequence[Part]) -> dict[int, Any]:
+    """The object that each unknown part was made from. It alone is provably equal to that part."""
+    return {at: p.text.original for at, p in enumerate(parts) if isinstance(p.text, _Unread)}
 
 
 class Difference(NamedTuple):
@@ -85,6 +101,9 @@ def record(values: Sequence[Any]) -> tuple[tuple[Part, ...], list[int]]:
         found = _opened(value)
         if found.fields and (depth > MAX_DEPTH or len(pending) + len(found.fields) > MAX_PARTS):
             found = Opened("unknown", f"a {type(value).__name__} that reaches too many objects")
+        if found.kind == "unknown" and type(value) is not Fingerprint:
+            found = found._replace(text=(text := _Unread(found.text)))
+            text.original = value
         fields = tuple(
             (name, number(found.fields[name], depth + 1)) for name in sorted(found.fields)
         )

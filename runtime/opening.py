@@ -20,6 +20,9 @@ from prejit.runtime import homes
 
 LITERALS = {type(None), bool, int, float, complex, str, bytes, type(...)}
 
+ORDER = "the order of "
+"""Before a field's name, names the field that has the keys of that dict in their order."""
+
 _LONGEST = 1024
 """Longer text, and arrays of more bytes or sequences of more literals, are kept as a digest."""
 
@@ -30,7 +33,8 @@ BASES: tuple[Any, ...] = (*_CONTAINERS, str, bytes, int, float, complex)
 _STATELESS = {"_thread.lock", "_thread.RLock", "logging.Logger", "logging.RootLogger"}
 _STATELESS |= {"flax.ids.FlaxId"}  # A serial number that each module is given.
 _INVISIBLE_READS = {"eval", "exec", "globals"}
-_BOOKKEEPING = re.compile(r"_abc_impl|_[^_].*[^_]_|_is_(runtime_)?protocol|_field_defaults")
+_BOOKKEEPING = {"_abc_impl", "_is_protocol", "_is_runtime_protocol", "_field_defaults"}
+_OF_ENUM = re.compile(r"_[^_].*[^_]_")
 _NO_BEARING = {"__repr__", "__eq__", "__hash__", "__getstate__", "__setstate__", "__replace__"}
 _HEAP_TYPE = 1 << 9
 _SLOTS = types.MemberDescriptorType, types.GetSetDescriptorType
@@ -75,7 +79,7 @@ def _open(value: Any) -> Opened:
     if cls in _CONTAINERS:
         return _container(value)
     if isinstance(value, enum.Enum):
-        fields = {"class": cls, ".value": value.value, **_attributes(value, skip=_BOOKKEEPING)}
+        fields = {"class": cls, ".value": value.value, **_attributes(value, skip=_OF_ENUM)}
         return Opened("enum", str(value.name), fields)
     if found := _numeric(value) or _of_jax(value):
         return found
@@ -211,7 +215,9 @@ def _members(cls: type) -> dict[str, Any]:
     for name, member in vars(cls).items():
         if isinstance(member, _SLOTS) or type(member).__name__ == "_tuplegetter":
             continue
-        if name in _NO_BEARING or _BOOKKEEPING.fullmatch(name):
+        if name in _NO_BEARING or name in _BOOKKEEPING:
+            continue
+        if issubclass(cls, enum.Enum) and _OF_ENUM.fullmatch(name):
             continue
         if _is_generated(member) or (_is_dunder(name) and not hasattr(member, "__get__")):
             continue
@@ -267,7 +273,13 @@ def _function(function: types.FunctionType) -> Opened:
         elif name in _INVISIBLE_READS:
             return Opened("unknown", f"the function {code.co_name}, which calls {name}")
     fields.update(_attributes(function))
-    return Opened("function", code.co_name, fields, bytecode.proofs(function), where)
+    return Opened("function", code.co_name, _with_orders(fields), bytecode.proofs(function), where)
+
+
+def _with_orders(fields: dict[str, Any]) -> dict[str, Any]:
+    """Adds the order of each dict's keys, which the code that holds the dict may loop over."""
+    dicts = {name: item for name, item in fields.items() if type(item) is dict and len(item) > 1}
+    return fields | {ORDER + name: tuple(item) for name, item in dicts.items()}
 
 
 def _read(name: str, value: Any, attributes: Iterable[str]) -> tuple[str, Any]:
@@ -311,27 +323,26 @@ def _wrapper(value: Any) -> Opened | None:
 def _instance(value: Any) -> Opened:
     """Its class and all of its attributes, whatever its `__eq__` may look at."""
     cls = type(value)
-    fields = {"class": cls}
+    attributes = _attributes(value)  # First, since reading them can change what `copy` is given.
+    fields = {"class": cls, **attributes}
     for base in BASES:
         if isinstance(value, base) and cls is not collections.defaultdict:
             # A subclass may convert or iterate in its own way, so its base does that.
             copy = getattr(base, "__getnewargs__", None)
             contents = copy(value)[0] if copy and base is not complex else base(value)
-            return Opened(
-                "object", cls.__name__, {**fields, "items": contents, **_attributes(value)}
-            )
+            return Opened("object", cls.__name__, {**fields, "items": contents})
     if _has_only_attributes(cls):
-        attributes = _attributes(value)
         if not attributes and (name := _constant_name(value)):
             return Opened("marker", name, fields, home=f"{cls.__module__}:{name}")
-        return Opened("object", cls.__name__, {**fields, **attributes})
+        runs = callable(value) and not homes.is_library(cls.__module__)
+        return Opened("object", cls.__name__, _with_orders(fields) if runs else fields)
     # Native code holds its state. Only what it would give to `copy` tells that, and may refuse.
     reduced = copyreg.dispatch_table.get(cls, lambda each: each.__reduce_ex__(4))(value)
     if isinstance(reduced, str):
         return Opened("unknown", f"a {cls.__name__}, whose state cannot be read")
     state = list(reduced[1:])
     state[2:] = [None if items is None else list(items) for items in state[2:]]
-    return Opened("native", cls.__name__, {**fields, "state": state, **_attributes(value)})
+    return Opened("native", cls.__name__, {**fields, "state": state})
 
 
 def _constant_name(value: Any) -> str:

@@ -55,6 +55,12 @@ class Overload:
             self.parameters = Parameters(self.trees)
         except ValueError as error:
             raise library.bundle.damaged(str(error)) from None
+        if any(part.kind == "unknown" for part in self.signature.parts):
+            from prejit.runtime.fingerprints import BUILT_HERE
+
+            plan = library.bundle.plan(variant, index)
+            code = tuple(kernel.module for kernel in plan.kernels), plan.constants
+            self.trees.originals = BUILT_HERE.get((self.signature, *code), {})
         self._loaded: tuple[object, Executor] | None = None
 
     @property

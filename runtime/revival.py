@@ -15,7 +15,7 @@ import numpy as np
 
 from prejit.runtime import adapter, dtypes, homes
 from prejit.runtime.fingerprints import Fingerprint, difference
-from prejit.runtime.opening import BASES, Opened
+from prejit.runtime.opening import BASES, ORDER, Opened
 
 _NOTHING: Mapping[int, Any] = types.MappingProxyType({})
 _SEQUENCES = {
@@ -35,7 +35,7 @@ def revive(stored: Fingerprint, known: Mapping[int, Any] = _NOTHING) -> Any:
         value = _made(stored, dict(known))
     except Exception as error:  # Setting an attribute, or hashing a key, runs the user's code.
         raise LookupError from error
-    if difference(stored, value):
+    if difference(stored, value, dict(known)):
         raise LookupError
     return value
 
@@ -60,11 +60,18 @@ def _made(stored: Fingerprint, known: dict[int, Any]) -> Any:
             same = (each for each in _lambdas(part.home) if not difference(stored, each))
             known[stored.index] = next(same)
         elif not part.home:
-            fields = {name: _made(each, known) for name, each in part.fields.items()}
-            known[stored.index] = _joined(part, fields)
+            known[stored.index] = _joined(part, _all_made(part.fields, known))
         elif (found := find(part)) is not None:
             known[stored.index] = found
     return known[stored.index]
+
+
+def _all_made(fields: Mapping[str, Fingerprint], known: dict[int, Any]) -> dict[str, Any]:
+    made = {name: _made(each, known) for name, each in fields.items()}
+    for name in fields:
+        if ORDER + name in made:
+            made[name] = {key: made[name][key] for key in made.pop(ORDER + name)}
+    return made
 
 
 def _lambdas(home: str) -> list[Any]:
@@ -84,8 +91,7 @@ def _closure(stored: Fingerprint, outer: Any, known: dict[int, Any]) -> Any:
     from prejit.runtime import bytecode
 
     part, outer = stored.opened(), inspect.unwrap(outer)
-    own = {name: each for name, each in part.fields.items() if not name.startswith("global ")}
-    held = {name: _made(each, known) for name, each in own.items()}
+    held = _all_made({n: each for n, each in part.fields.items() if "global " not in n}, known)
     for code in bytecode.nested(outer.__code__):
         if code.co_qualname != part.home.partition(":")[2]:
             continue
@@ -98,7 +104,7 @@ def _closure(stored: Fingerprint, outer: Any, known: dict[int, Any]) -> Any:
         function = types.FunctionType(code, outer.__globals__, None, leading, cells)
         function.__kwdefaults__ = defaults
         vars(function).update({name[1:]: item for name, item in held.items() if name[0] == "."})
-        if not difference(stored, function):
+        if not difference(stored, function, dict(known)):
             return function
     raise LookupError
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from prejit.runtime import adapter, homes
-from prejit.runtime.fingerprints import Fingerprint, difference, fingerprint
+from prejit.runtime.fingerprints import Fingerprint, difference, fingerprint, originals
 from prejit.runtime.repeater import Made, Repeater
 from prejit.runtime.trees import UNFLATTENABLE
 
@@ -22,6 +22,7 @@ MAX_ROUTES = 16
 
 _EXACT = {str, bytes, type(None), types.FunctionType, types.MethodType, Fingerprint}
 _NUMBERS = (int, float, complex, np.generic)
+_HOLDERS = (set, frozenset, types.SimpleNamespace)
 
 
 def is_needed(made: Made) -> bool:
@@ -42,7 +43,9 @@ def _is_doubtful(value: Any) -> bool:
         return False
     if isinstance(value, float | np.floating):
         return bool(value == 0)
-    return hasattr(value, "__array__") or not homes.is_library(type(value).__module__)
+    if isinstance(value, _HOLDERS) or hasattr(value, "__array__"):
+        return True
+    return not homes.is_library(type(value).__module__)
 
 
 def _cannot_change(value: Any) -> bool:
@@ -76,7 +79,7 @@ class Route:
             for at, value in enumerate(self._values)
             if _is_doubtful(value)
         ]
-        self._classes: dict[int, dict[int, Any]] = {at: {} for at, _, _ in self._doubtful}
+        self._proved = {at: originals(stored.parts) for at, _, stored in self._doubtful}
 
     def arrays(self, flat: list[Any], structure: Any) -> Any:
         """The arrays of a flattened call, or None if it is not one of this route's."""
@@ -90,12 +93,10 @@ class Route:
             return None
         for at, same, stored in self._doubtful:
             if values[at] is not same:
-                proved = dict(self._classes[at])
+                proved = dict(self._proved[at])
                 if difference(stored, values[at], proved):
                     return None
-                self._classes[at] = {
-                    n: each for n, each in proved.items() if isinstance(each, type)
-                }
+                self._proved[at] |= {n: c for n, c in proved.items() if isinstance(c, type)}
         return itertools.compress(flat, self._is_array) if self._has_static_leaves else flat
 
     def arguments(self, arrays: Sequence[Any]) -> Any:

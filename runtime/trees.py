@@ -34,13 +34,6 @@ class Tree(NamedTuple):
     leaves: range
 
 
-class Argument(NamedTuple):
-    """One argument of a signature."""
-
-    name: str
-    tree: Tree
-
-
 def parse(nodes: Sequence[Node], leaves: int) -> Tree:
     """Nests a list of nodes that has that many leaves, or raises ValueError."""
     remaining = iter(enumerate(nodes))
@@ -68,10 +61,12 @@ class Trees:
 
     Attributes:
         has_statics: Whether a call or a result can hold a static value.
+        originals: The objects that its unknown parts stand for, if this process built it.
     """
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
+        self.originals: dict[int, Any] = {}
         self.arguments = parse(signature.arguments, len(signature.inputs))
         self.results = parse(signature.results, len(signature.outputs))
         nodes = signature.arguments + signature.results
@@ -114,7 +109,7 @@ class Match:
         self.is_array: list[bool] = []
         self.statics: list[Any] = []
         self.nodes: dict[int, Any] = {}
-        self.proved: dict[int, Any] = {}
+        self.proved = dict(trees.originals)
 
     def visit(self, tree: Tree, value: Any, path: str) -> None:
         """Flattens a value, or raises ArgumentError with the path of what differs."""

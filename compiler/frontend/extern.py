@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from prejit.compiler.frontend import signatures
+from prejit.compiler.frontend.filtering import is_array
 from prejit.compiler.frontend.program import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall, ProgramError
 from prejit.compiler.frontend.signatures import Static
 from prejit.runtime import codec
@@ -43,8 +44,8 @@ def extern(name: str, result_shapes: Any) -> Callable[..., Any]:
             jax.core.ShapedArray(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
             for leaf in leaves
         )
-        operands = list(filter(_is_array, jax.tree.leaves((args, kwargs))))
-        typed = jax.tree.map(lambda x: jax.typeof(x) if _is_array(x) else Static(x), (args, kwargs))
+        operands = list(filter(is_array, jax.tree.leaves((args, kwargs))))
+        typed = jax.tree.map(lambda x: jax.typeof(x) if is_array(x) else Static(x), (args, kwargs))
         names = [f"args[{position}]" for position in range(len(args))]
         results = jax.tree.unflatten(tree, types)
         described = signatures.describe(name, names, typed[0], typed[1], results)
@@ -52,10 +53,6 @@ def extern(name: str, result_shapes: Any) -> Callable[..., Any]:
         return jax.tree.unflatten(tree, _extern.bind(*operands, name=name, types=types, how=how))
 
     return call
-
-
-def _is_array(leaf: Any) -> bool:
-    return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
 
 
 def _is_sorted(tree: Any) -> bool:

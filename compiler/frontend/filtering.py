@@ -37,7 +37,7 @@ class Filter:
     def look_at(self, arguments: Sequence[Any]) -> None:
         """Notes whether `jax.jit` would refuse the arguments, leaving only Equinox's rule."""
         self.fixes_numbers |= any(
-            inside and not _is_array(leaf) and type(leaf) not in _NUMBERS
+            inside and not is_array(leaf) and type(leaf) not in _NUMBERS
             for leaf, inside in _leaves(arguments)
         )
 
@@ -54,7 +54,7 @@ class Filter:
         return jax.tree.map(lambda x: wrap(x) if next(each) is Role.STATIC else x, results)
 
     def _role(self, leaf: Any, inside: bool) -> Role:
-        if not (inside or self._is_filter_jit) or _is_array(leaf):
+        if not (inside or self._is_filter_jit) or is_array(leaf):
             return Role.TRACED
         if type(leaf) in _NUMBERS and not (inside and self.fixes_numbers):
             return Role.EITHER
@@ -75,5 +75,6 @@ def _is_module(value: Any) -> bool:
     return equinox is not None and isinstance(value, equinox.Module)
 
 
-def _is_array(leaf: Any) -> bool:
+def is_array(leaf: Any) -> bool:
+    """Whether a leaf is an array, or the type of one."""
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)

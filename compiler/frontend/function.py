@@ -18,6 +18,7 @@ from prejit.compiler.frontend import (
     formats,
     meshes,
     pretence,
+    python_parameters,
     signatures,
     tracing,
     weakness,
@@ -91,8 +92,8 @@ class FunctionProgram(Program):
         if not isinstance(self.name, str) or not self.name:
             raise ProgramError(f"name= is {name!r}. Give the entry point a name as a string.")
         self.options = dict(self._options.compiler_options or {})
-        self._parameters = _parameter_names(self._function, len(args), kwargs)
-        self._declared = _own_parameters(self._function, args, kwargs)
+        self._parameters = python_parameters.positional_names(self._function, len(args), kwargs)
+        self._declared = python_parameters.declared(self._function, args, kwargs)
         self._flags = Flags.in_force()
         try:
             self._tree, self._slots = self._read_arguments(args, kwargs)
@@ -293,8 +294,10 @@ class FunctionProgram(Program):
         """The names of the arguments that an `_argnums` and an `_argnames` option select."""
         numbers = () if numbers is None else (numbers,) if isinstance(numbers, int) else numbers
         names = () if names is None else (names,) if isinstance(names, str) else names
-        declared = list(dict.fromkeys((*self._parameters, *_declared_names(self._function))))
-        kinds = {parameter.kind for parameter in _signature(self._function)}
+        declared = list(
+            dict.fromkeys((*self._parameters, *python_parameters.names(self._function)))
+        )
+        kinds = {parameter.kind for parameter in python_parameters.of(self._function)}
         for number in numbers:
             left_out = number >= 0 and inspect.Parameter.VAR_POSITIONAL in kinds
             if not (-len(self._parameters) <= number < len(declared) or left_out):
@@ -388,32 +391,3 @@ def _name_of(function: Any) -> str:
         function = function.func
     name: str = getattr(function, "__name__", type(function).__name__)
     return "main" if name == "<lambda>" else name
-
-
-def _signature(function: Any) -> list[inspect.Parameter]:
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        return []
-
-
-def _declared_names(function: Any) -> list[str]:
-    return [p.name for p in _signature(function) if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
-def _own_parameters(function: Any, args: Sequence[Any], kwargs: Any) -> list[inspect.Parameter]:
-    """The function's parameters, unless a decorator makes it take other arguments than those."""
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except (TypeError, ValueError):
-        return []
-    return _signature(function)
-
-
-def _parameter_names(function: Any, count: int, keywords: Collection[str]) -> list[str]:
-    """A name for each positional argument. One that is positional only may share a keyword's."""
-    declared = _signature(function)
-    names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    rest = next((p.name for p in declared if p.kind is p.VAR_POSITIONAL), "args")
-    names += [f"{rest}[{index}]" for index in range(count - len(names))]
-    return [f"{name}/" if name in keywords else name for name in names[:count]]

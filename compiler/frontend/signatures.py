@@ -138,16 +138,16 @@ def check_depth(tree: Any, subject: str, depth: int = 0) -> None:
 
 
 def warn_of_unknowns(signature: Signature) -> None:
-    """Warns of static fields that no call's can ever be proved equal to."""
+    """Warns of static fields that no call in another process can be proved to have."""
     if all(part.kind != "unknown" for part in signature.parts):
         return
     for node in signature.arguments:
         stored = Fingerprint(signature.parts, node.value if node.untraced < 0 else node.untraced)
         if node.kind == "object" and (found := fingerprints.first_unknown(stored)):
             warnings.warn(
-                f"{signature.entry}: calls cannot pass a {node.label}, only a tuple or a dict of "
-                f"its children: {found.describe('its static fields')}. Keep only plain data and "
-                "functions there.",
+                f"{signature.entry}: another process cannot pass a {node.label}, only a tuple or a "
+                f"dict of its children: {found.describe('its static fields')}. Keep only plain "
+                "data and functions there.",
                 BuildWarning,
                 stacklevel=2,
             )

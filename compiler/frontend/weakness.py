@@ -12,7 +12,7 @@ import jax
 import jax.extend.core
 import numpy as np
 
-MAX_TRACES = 16
+MAX_TRACES = 8
 """In each direction. Arguments that these leave undecided are strict."""
 
 _NO_ARITHMETIC = {"convert_element_type", "copy", "copy_p"}
@@ -34,10 +34,18 @@ def strict_inputs(
     if not weak and not typed:
         return frozenset()
     expected = _outline(jaxpr)
-    # Most programs are spared a second trace: it takes a narrower dtype for an array to yield to.
+    # Most programs are spared a second trace: it takes a narrower dtype for a weak type to yield
+    # to. The trace shows where a typed input meets one, except in a scalar constant.
     met = {dtype for _, dtypes in expected for dtype in dtypes if isinstance(dtype, np.dtype)}
-    if met <= {*usual, np.dtype(bool)} and all(types[n].shape for n in typed):
-        typed = []
+    narrow = met - {*usual, np.dtype(bool)}
+    mixes = any(
+        name != "bitcast_convert_type"
+        and not narrow.isdisjoint(dtypes)
+        and not usual.isdisjoint(dtypes)
+        for name, dtypes in expected[1:]
+    )
+    weak = weak if narrow else []
+    typed = typed if mixes or not all(types[n].shape for n in typed) else []
 
     def is_harmless(flipped: Collection[int]) -> bool:
         try:

@@ -1,6 +1,7 @@
 """Static values and classes in calls and results. Calls are repeated, to reach the fast paths."""
 
 import dataclasses
+import functools
 import sys
 import types
 import typing
@@ -48,7 +49,18 @@ class Scale:
         return x * self.table[0] * self.by
 
 
+def in_turn(**steps):
+    return lambda x: functools.reduce(lambda y, step: step(y), steps.values(), x)
+
+
+def with_attribute(by):
+    return type("Times", (), {"_by_": by, "__call__": lambda self, x: x * self._by_})()
+
+
 CONFUSABLE = {
+    "order": lambda: (in_turn(a=jnp.abs, b=jnp.negative), in_turn(b=jnp.negative, a=jnp.abs)),
+    "class attribute": lambda: (with_attribute(2), with_attribute(3)),
+    "partials": lambda: tuple(jax.tree_util.Partial(jnp.add, n) for n in (1, 2)),
     "class": lambda: (specimens.Absolute(2), specimens.Square(2)),
     "closure": lambda: (specimens.after(jax.nn.relu), specimens.after(jnp.abs)),
     "equal numbers": lambda: (2, 2.0),
@@ -96,8 +108,27 @@ def test_a_field_that_cannot_be_compared_is_warned_of_and_the_remedy_works():
     with pytest.warns(prejit.BuildWarning, match="only a tuple or a dict"):
         model = load(lambda layer: layer.x + 1, layer)
     with pytest.raises(runtime.ArgumentError, match=r"cannot be compared.*tuple of its children"):
-        model(layer)
+        model(Layer(X, object()))
     assert_same(model((X,)), X + 1)
+
+
+def test_an_opaque_value_passes_only_for_the_code_that_was_built_from_that_very_object(tmp_path):
+    def times(op, x):
+        return Layer(x * op.by[0], (op, 1))
+
+    two, three = Scale(memoryview(b"\2")), Scale(memoryview(b"\3"))
+    prejit.build(Program.from_jax(times, two, X, static_argnums=0), "cpu").save(tmp_path / "m")
+    load(times, three, X, static_argnums=0)
+    model = runtime.load(tmp_path / "m")
+    for _ in range(3):
+        assert_same(model(two, X), Layer(X * 2, (two, 1)))
+    with pytest.raises(runtime.ArgumentError, match=r"op\.by is a memoryview"):
+        model(three, X)
+
+
+def test_a_result_keeps_the_order_of_a_dict_that_its_function_holds():
+    op = in_turn(b=jnp.negative, a=jnp.abs)
+    assert_same(apply(load(lambda x: Layer(x, op), X)(X)), abs(X))
 
 
 def test_a_named_tuple_of_another_class_is_refused():

@@ -4,6 +4,7 @@ A call must give `jax.jit`'s result. It may be refused only where the bundle has
 """
 
 import dataclasses
+import functools
 import random
 import typing
 import warnings
@@ -76,6 +77,36 @@ def test_the_other_weakness_is_taken_where_it_changes_nothing_and_has_a_signatur
         assert_same(both.bind(x, by)(1), jax.jit(function)(x, by, 1))
     with pytest.raises(runtime.ArgumentError, match=r"by is a typed int32.*Pass by.item\(\)"):
         alone(x, np.int32(3), 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "traces"),
+    [
+        (lambda x, rate: x * rate, (X.astype("f4"), 0.1), 1),
+        (lambda x, key: x * jax.random.uniform(key), (X.astype("f4"), np.uint32([0, 1])), 1),
+        (lambda x, rate, step: (x * rate, step + 1), (X.astype("f4"), 0.1, np.int32(0)), 2),
+    ],
+)
+def test_a_function_is_traced_again_only_if_its_trace_leaves_a_doubt(function, args, traces):
+    calls = []
+    prejit.Compiler("cpu").compile(
+        Program.from_jax(lambda *a: calls.append(0) or function(*a), *args)
+    )
+    assert len(calls) == traces
+
+
+def test_a_weak_array_is_refused_where_it_would_yield():
+    half = X.astype("f2")
+    with pytest.raises(runtime.ArgumentError, match="weakly typed"):
+        load(lambda a, b: a @ b, X.astype("f4"), half)(jnp.full(3, 0.1), half)
+
+
+def test_put_and_bind_choose_the_signature_that_a_call_would():
+    examples = np.float32(1), np.int8(1), np.int32(1), np.complex64(1)
+    programs = [Program.from_jax(lambda x: x + x, x, name="twice") for x in examples]
+    twice = runtime.load(prejit.build(programs, "cpu"))["twice"]
+    for x in (100, 0.5, 1j):
+        assert_same([twice.bind(x)(), twice(twice.put(x))], [twice(x)] * 2)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +216,20 @@ def test_a_keyword_may_share_the_name_of_a_positional_only_parameter():
         return x - named["x"] * rest[0]
 
     assert load(function, 1, 2, kwargs={"x": 3})(7, 2, x=1) == 5
+
+
+def test_a_wrapper_s_own_names_and_defaults_count():
+    def less(x, y=2):
+        return x - y
+
+    swapped = functools.wraps(less)(lambda y, x=5: less(x, y))
+    model = load(swapped, 0, 0)
+    assert [model(x=1, y=7), model(7), model(7, 1)] == [-6, -2, -6]
+    passing = functools.wraps(less)(lambda *args, **kwargs: +less(*args, **kwargs))
+    assert load(passing, 0, 0)(7) == 5
+    supplying = functools.wraps(less)(lambda *args, **kwargs: less(*args, **{"y": 5} | kwargs))
+    with pytest.raises(runtime.ArgumentError, match="y is missing"):
+        load(supplying, 0, kwargs={"y": 0})(7)
 
 
 class Pair(typing.NamedTuple):
