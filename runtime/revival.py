@@ -151,6 +151,8 @@ def _joined(part: Opened, fields: dict[str, Any]) -> Any:
             fields[".func"], *fields[".args"], **fields[".keywords"]
         ),
     }
+    if (kind, text) == ("wrapper", "FlaxId"):  # A module's serial number, of which any will do.
+        return homes.find("flax.ids:uuid")()
     if kind == "native" and fields["class"] in (range, slice):
         return fields["class"](*fields["state"][0])
     return makers[kind]() if kind in makers else literal(text)

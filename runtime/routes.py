@@ -22,7 +22,7 @@ MAX_ROUTES = 16
 
 _EXACT = {str, bytes, type(None), types.FunctionType, types.MethodType, Fingerprint}
 _NUMBERS = (int, float, complex, np.generic)
-_HOLDERS = (set, frozenset, types.SimpleNamespace)
+_LOOSELY_EQUAL = (complex, set, frozenset, types.SimpleNamespace)
 
 
 def is_needed(made: Made) -> bool:
@@ -42,8 +42,8 @@ def _is_doubtful(value: Any) -> bool:
     if type(value) in _EXACT or isinstance(value, type):
         return False
     if isinstance(value, float | np.floating):
-        return bool(value == 0)
-    if isinstance(value, _HOLDERS) or hasattr(value, "__array__"):
+        return bool(value == 0)  # Either sign of zero.
+    if isinstance(value, _LOOSELY_EQUAL) or hasattr(value, "__array__"):
         return True
     return not homes.is_library(type(value).__module__)
 

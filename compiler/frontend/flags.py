@@ -15,7 +15,8 @@ _FIXED = {"jax_default_device": None, "jax_disable_jit": False, "jax_no_tracing"
 
 # Flags that only say what to report, or how to start, which is the build's own business.
 _OF_THE_PROCESS = re.compile(
-    "log|traceback_filtering|explain|_cache|transfer_guard|platforms|num_cpu_devices|profiler|pgle"
+    "_log_|logging|traceback_filtering|explain|_cache|transfer_guard|profiler|pgle|"
+    "platforms|num_cpu_devices|topology"
 )
 
 # JAX leaves some flags out of its caches' keys, the default generator among them.

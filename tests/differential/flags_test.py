@@ -81,6 +81,16 @@ def test_a_flag_that_is_set_after_from_jax_changes_nothing(flag, place):
     assert compiled(function, flag, value, place).units == without.units
 
 
+@pytest.mark.skipif("jax_accurate_logistic" not in jax.config.values, reason="a later flag")
+def test_a_flag_is_not_taken_for_one_about_logging_by_its_name():
+    def function(x):
+        return jax.lax.logistic(x, accuracy=jax.lax.AccuracyMode.HIGHEST)
+
+    flag, usual = "accurate_logistic", jax.config.jax_accurate_logistic
+    first, second = (compiled(function, flag, each, PLACES[1]) for each in (usual, not usual))
+    assert first.units != second.units
+
+
 def test_matmul_precision_reaches_a_platform_that_heeds_it():
     with jax.default_matmul_precision("highest"):
         program = prejit.Program.from_jax(lambda x: x @ x.T, X)

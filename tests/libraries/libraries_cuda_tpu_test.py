@@ -134,6 +134,23 @@ def test_a_train_state_with_another_optimizer_is_refused():
         model(state(0.5))
 
 
+def test_a_train_state_that_a_bundle_makes_can_be_used_in_jax():
+    imported("linen")
+    import optax
+    from flax import linen
+    from flax.training.train_state import TrainState
+
+    def init(x):
+        net = linen.Dense(2, kernel_init=linen.initializers.ones)
+        params = {"kernel": x, "bias": x[0]}
+        return TrainState.create(apply_fn=net.apply, params=params, tx=optax.sgd(0.5))
+
+    x = np.ones((2, 2), "f4")
+    state = runtime.load(prejit.build(prejit.Program.from_jax(init, x), "cpu"))(x)
+    state = state.apply_gradients(grads=state.params)
+    np.testing.assert_array_equal(state.apply_fn({"params": state.params}, x), x * 1.5)
+
+
 def test_a_schedule_that_has_run_equals_a_new_one():
     imported("linen")
     import optax
