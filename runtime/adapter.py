@@ -31,7 +31,8 @@ PRIVATE = {
         ArrayImpl._sharding Client.deserialize_executable Client.get_default_layout CompileOptions
         Client.live_arrays
         DeviceAssignment DeviceList GSPMDSharding HostBufferSemantics JaxRuntimeError
-        LoadedExecutable.execute_sharded SingleDeviceSharding array_result_handler
+        LoadedExecutable.execute_sharded LoadedExecutable.hlo_modules SingleDeviceSharding
+        array_result_handler
         batched_copy_array_to_devices_with_sharding batched_device_put
         buffer_to_dlpack_managed_tensor config.Config custom_call_targets
         get_c_api_client get_distributed_runtime_client get_distributed_runtime_service
@@ -260,6 +261,11 @@ def pending_imports() -> list[Callable[[], object]]:
     """What jaxlib would stop to import at the first array, which can go on while code loads."""
     missing = [name for name in ("ml_dtypes",) if name not in sys.modules]
     return [functools.partial(importlib.import_module, name) for name in missing]
+
+
+def lacks_cudnn_engine(executable: Executable) -> bool:
+    """Whether CUDA code has a convolution for which XLA, having no GPU, chose no engine."""
+    return any('"algo_id":"-1"' in module.to_string() for module in executable.hlo_modules())
 
 
 def launcher(

@@ -92,7 +92,7 @@ class Archive:
     def __init__(self, path: StrPath) -> None:
         self.path = path_text(path)
         try:
-            self._file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            self._file = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise self._unreadable(error) from None
         weakref.finalize(self, os.close, self._file)

@@ -77,11 +77,17 @@ def to_jax(array: Array) -> Any:
     """The array as a `jax.Array` on jax's own devices. This imports jax."""
     import jax
 
-    platform = adapter.devices_of(array)[0].platform
-    if adapter.devices_of(array)[0].client is jax.local_devices(backend=platform)[0].client:
+    own = adapter.devices_of(array)[0]
+    try:
+        theirs = jax.local_devices(backend=own.platform)
+    except RuntimeError:  # `jax_platforms` leaves that platform out.
+        theirs = jax.local_devices()
+    if own.client is theirs[0].client:
         return adapter.with_jax_types(array)
+    chip = own.platform, own.local_hardware_id
+    same = (d for d in theirs if (d.platform, d.local_hardware_id) == chip and d.platform != "cpu")
     with jax.enable_x64(True):
-        return jax.device_put(to_numpy(array), jax.local_devices(backend=platform)[0])
+        return jax.device_put(to_numpy(array), next(same, theirs[0]))
 
 
 def _local_slices(array: Array) -> list[tuple[Device, tuple[slice, ...]]]:

@@ -3,7 +3,7 @@
 An array belongs to the client that made it, and two clients of a GPU would each claim most of its
 memory. So the runtime and jax both get their clients here: jax by way of jaxlib's two functions
 that make one. jax still decides when to start and what to ask for. It is given the runtime's
-accelerator client, and the runtime's CPU client only if that is just what it asked for.
+accelerator client. Of the runtime's CPU clients it is given the largest, unless it names a count.
 
 jax holds its own lock when it comes here, so nothing here waits for jax while it holds `postponed`.
 """
@@ -95,9 +95,8 @@ def _provide(platform: str, devices: int | None, make: Callable[[], Client]) -> 
         return make()
     with forks.postponed:
         for joined in (True, False):
-            for found in _find(platform, joined):
-                any_count = platform != CPU or (joined and not devices)
-                suits = any_count or found.local_device_count() == (devices or 1)
+            for found in sorted(_find(platform, joined), key=lambda c: -c.local_device_count()):
+                suits = devices in (0, found.local_device_count())
                 if suits and not forks.is_inherited(found):
                     return found
         _started.append(_Started(platform, made := make()))

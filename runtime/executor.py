@@ -11,7 +11,7 @@ from prejit.runtime.adapter import Array, Device, Executable
 from prejit.runtime.bundle import Bundle
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.placing import Placement
-from prejit.runtime.platforms import CPU
+from prejit.runtime.platforms import CPU, CUDA
 from prejit.runtime.records import Blob, Constant, Kernel, Plan, Signature
 from prejit.runtime.schedule import Schedule, stage_devices
 
@@ -61,7 +61,17 @@ class Library:
                 f"XLA cannot load the code in {self.bundle.name}: {error}\n"
                 "Run `prejit rebuild` on it with the packages that are installed here."
             ) from None
+        if self._is_early_cuda(kernel.target) and adapter.lacks_cudnn_engine(loaded):
+            raise IncompatibleError(
+                f"{self.bundle.name} has a convolution for which an earlier prejit chose no cuDNN "
+                "engine, so it cannot run. Run `prejit rebuild` on it."
+            )
         self._executables[kernel.code, devices] = loaded
+
+    def _is_early_cuda(self, target: str) -> bool:
+        """Whether a target has CUDA code of format 1, which lists no libraries."""
+        stated = (n for variant in self.bundle.manifest.variants for n in variant.requirements)
+        return any(n.target == target and n.platform == CUDA and not n.libraries for n in stated)
 
 
 class _Stage(NamedTuple):

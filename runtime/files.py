@@ -12,10 +12,10 @@ StrPath = str | os.PathLike[str]
 
 
 def path_text(path: StrPath) -> str:
-    """A path as text. A file's contents or an open file is refused, since bundles are mapped."""
-    if not isinstance(path, str | os.PathLike):
+    """A path as text, with `~` expanded. A file's contents or an open file is refused."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
         raise UsageError(f"Expected the path of a file, not {path!r:.60}. Give a str or a Path.")
-    return os.fspath(path)
+    return os.path.expanduser(path)
 
 
 def scratch_file() -> BinaryIO:

@@ -11,6 +11,7 @@ import numpy as np
 from prejit.runtime import adapter, arrays
 from prejit.runtime.adapter import Array, Device, Host
 from prejit.runtime.dtypes import numpy_dtype
+from prejit.runtime.platforms import CPU
 from prejit.runtime.records import Port
 from prejit.sharding.spec import Sharding
 
@@ -55,8 +56,7 @@ class Placement:
     def from_host(self, host: Host, copy: bool = False) -> Array:
         """Places a whole array. A CPU uses aligned memory where it lies, unless `copy` is set.
 
-        Then only a file that is mapped read-only is shared. The `writeable` flag proves nothing: a
-        view can have it off while its base is written.
+        Being read-only proves nothing: a view's base can be written, and so can a mapped file.
         """
         devices, tiles, indices = self._local
         if host.nbytes < _LARGE:
@@ -74,6 +74,7 @@ class Placement:
         abstract = adapter.aval(self.sharding.shard_shape(self.shape), self.dtype)
         alone = Sharding.replicated(len(self.shape))
         shards: dict[Device, Array] = {}
+        copy = copy and (devices[0].platform == CPU or bool(self.memory))  # Sending it is a copy.
         for tile, index in indices.items():
             host = _aligned(read(index), copy)  # CPU devices that replicate it share this memory.
             for device in (d for d, held in zip(devices, tiles, strict=True) if held == tile):
@@ -112,11 +113,10 @@ def _part(host: Host, index: Index) -> Host:
 
 
 def _aligned(host: Host, copy: bool) -> Host:
-    """The array in one aligned piece: a new one if `copy` is set, unless it is a file's."""
-    mapping = _read_only_mapping(host)
-    in_place = host.flags.c_contiguous and host.ctypes.data % _ALIGNMENT == 0
-    if in_place and (not copy or mapping is not None):
+    """The array in one aligned piece: a new one if `copy` is set."""
+    if not copy and host.flags.c_contiguous and host.ctypes.data % _ALIGNMENT == 0:
         return host
+    mapping = _read_only_mapping(host)
     memory = np.empty(host.nbytes + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     aligned = memory[start : start + host.nbytes].view(host.dtype).reshape(host.shape)

@@ -138,7 +138,7 @@ def test_it_works_beside_jax_whichever_comes_first(folder, first):
             for y in (early, late):
                 same(runtime.to_jax(y) + jnp.ones(64), expected + 1)
                 same(y * 2, expected * 2)
-        assert jax.device_count() == 1
+        assert jax.device_count() == (1 if sys.argv[1] == "jax, started" else 4)
         """,
         first,
     )

@@ -1,7 +1,7 @@
 """One process of `orders_test`: takes the steps that its arguments name, and checks each.
 
 Steps that are joined by `+` run at once, each on a thread. The first argument is the number of CPU
-devices that jax would have if it were alone.
+devices that jax is asked for, or 0.
 """
 
 import faulthandler
@@ -17,8 +17,8 @@ import warnings
 import numpy as np
 
 X = np.arange(256 * 256, dtype="f4").reshape(256, 256) % 7
-ALONE = int(sys.argv[1])
-models, results = [], []
+ASKED = int(sys.argv[1])
+models, results, loaded, counts = [], [], set(), []
 
 
 def check(model):
@@ -34,6 +34,7 @@ def load(name):
     entry = runtime.load(f"{name}.prejit").bind(X)
     results.append(check(entry))
     models.append(entry)
+    loaded.add(name)
 
 
 def one():
@@ -59,8 +60,10 @@ def imports():
 def starts():
     import jax
 
+    unasked = [4] if "four" in loaded else [1, 4] if racing else [1]
     assert jax.jit(lambda x: x + 1)(np.ones(2)).dtype == "float32"
-    assert jax.device_count() == ALONE
+    assert jax.device_count() in (counts or ([ASKED] if ASKED else unasked))
+    counts.append(jax.device_count())
 
 
 def fork():

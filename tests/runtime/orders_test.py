@@ -18,7 +18,8 @@ from tests.support import process
 
 STEPS = Path(__file__).with_name("orders.py")
 COUNTS = {
-    "unasked": (1, {}),
+    "unasked": (0, {}),
+    "1": (1, {"JAX_NUM_CPU_DEVICES": "1"}),
     "2 by XLA_FLAGS": (2, {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}),
     "4": (4, {"JAX_NUM_CPU_DEVICES": "4"}),
     "8": (8, {"JAX_NUM_CPU_DEVICES": "8"}),
@@ -61,10 +62,10 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("schedule", "count"), cases(ORDERS, 4) + cases(RACES, len(RACES)))
-def test_both_work_and_jax_is_as_it_would_be_alone(folder, schedule, count):
-    alone, variables = COUNTS[count]
-    process.run(STEPS, alone, *schedule.split(), cwd=folder, env=variables)
+@pytest.mark.parametrize(("schedule", "count"), cases(ORDERS, 2) + cases(RACES, 5))
+def test_both_work_and_jax_has_the_devices_that_it_is_asked_for(folder, schedule, count):
+    asked, variables = COUNTS[count]
+    process.run(STEPS, asked, *schedule.split(), cwd=folder, env=variables)
 
 
 PRELUDE = """

@@ -67,6 +67,17 @@ def test_put_takes_a_mapped_file(tmp_path, mode, locked):
     np.testing.assert_array_equal(mapped, w)
 
 
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_mapped_file_can_be_rewritten_after_put_and_bind(tmp_path, devices):
+    np.save(tmp_path / "w.npy", w := np.zeros((256, 256), "f4"))
+    mapped = np.load(tmp_path / "w.npy", mmap_mode="r")
+    model = load(lambda w: w + 1, w, mesh={"d": devices}, in_shardings=P("d"))
+    bound, placed, read = model.bind(mapped), model.put(mapped), model.put(mapped.__getitem__)
+    np.save(tmp_path / "w.npy", w + 5)
+    assert mapped[-1, -1] == 5
+    np.testing.assert_array_equal([bound(), model(placed), model(read)], 1)
+
+
 TABLE = np.arange(1 << 16, dtype="f4")
 
 
@@ -114,3 +125,14 @@ def test_constants_are_mapped_on_request_and_that_is_the_remedy_for_no_room(tmp_
         """
     process.python(script, cwd=tmp_path)
     assert float(runtime.load(bundles[1])["a"](7)) == 14
+
+
+def test_paths_are_read_as_a_shell_would(tmp_path, bundles, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    bundles[0].save("~/b.prejit")
+    assert os.listdir() == ["home"]
+    assert float(runtime.load("~/b.prejit")["a"](7)) == 7
+    for use in runtime.load, bundles[0].save:
+        with pytest.raises(prejit.Error, match="Expected the path of a file"):
+            use("a\0b")
