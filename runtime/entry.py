@@ -57,19 +57,18 @@ class Entry:
             arg: The argument's position or name.
         """
 
-        def check(overload: Overload) -> tuple[Tree, Match, list[Any]]:
+        def check(overload: Overload) -> tuple[Tree, Match, list[Any], Sequence[Leaf]]:
             (name, tree), match = overload.parameters.find(arg), Match(overload.trees)
             match.visit(tree, value, name)
-            return tree, match, overload.check(match.leaves, tree.leaves)
+            inputs = overload.signature.inputs[tree.leaves.start : tree.leaves.stop]
+            return tree, match, overload.check(match.leaves, tree.leaves), inputs
 
-        def each_leaf(measure: Callable[[Any, Leaf], T], fit: Any) -> Iterator[T]:
-            overload, (tree, match, _) = fit
-            return map(measure, match.leaves, overload.signature.inputs[tree.leaves.start :])
+        def distance(fit: Any) -> int:
+            _, (_, match, _, inputs) = fit
+            return sum(map(leaves.distance, match.leaves, inputs))
 
-        fit, *others = self._fitting(check)
-        if others:
-            fit = min(fit, *others, key=lambda each: sum(each_leaf(leaves.distance, each)))
-        (overload, (tree, match, values)), weak = fit, each_leaf(leaves.is_weak, fit)
+        overload, (tree, match, values, inputs) = min(self._fitting(check), key=distance)
+        weak = map(leaves.is_weak, match.leaves, inputs)
         with self._in_our_words():
             placed = list(map(overload.put, values, tree.leaves, weak))
         return match.build(tree, iter(placed), is_argument=True)

@@ -76,16 +76,15 @@ def check_weakness(value: Any, leaf: Leaf) -> None:
 
 def distance(value: Any, leaf: Leaf) -> int:
     """How far a value that fits a leaf is from having just its type. The nearest signature wins."""
-    if isinstance(value, _SCALARS) and not isinstance(value, np.generic):
+    if isinstance(value, np.ndarray | np.generic):
+        is_converted = value.dtype.name in _NARROWED and value.dtype.name != leaf.dtype
+    elif isinstance(value, _SCALARS):
         dtype = dtypes.stored_type(leaf)[1]
-        usual = dtype.kind == np.asarray(value).dtype.kind and dtype.itemsize >= 4 * (
-            dtype.kind != "b"
-        )
+        is_narrow = dtype.kind != "b" and dtype.itemsize < 4
+        is_converted = is_narrow or dtype.kind != np.asarray(value).dtype.kind
     else:
-        usual = not isinstance(
-            value, np.ndarray | np.generic
-        ) or value.dtype.name not in _NARROWED.keys() - {leaf.dtype}
-    return 2 * (not usual) + (is_weak(value, leaf) != leaf.weak_type)
+        is_converted = False
+    return 2 * is_converted + (is_weak(value, leaf) != leaf.weak_type)
 
 
 def place(value: Any, leaf: Leaf, placement: Placement, copy: bool = False) -> Array:

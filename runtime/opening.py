@@ -255,18 +255,10 @@ def _function(function: types.FunctionType) -> Opened:
         fields[f"default {name}"] = default
     where = f"{module}:{code.co_qualname}"
     if homes.is_library(module):
-        name = f"{module.partition('.')[0]}:{code.co_qualname}"
         for key in (f"closure {each}" for each in bytecode.rebinds(code)):
             if type(fields.get(key)) is int:  # An Optax schedule's first call converts it.
                 fields[key] = float(fields[key])
-        outer = homes.find(where.partition(".<locals>")[0])
-        while not hasattr(outer, "__code__") or hasattr(outer, "__wrapped__"):
-            if (outer := getattr(outer, "__wrapped__", None)) is None:
-                break
-        inside = bytecode.nested(outer.__code__) if outer else ()
-        alone = sum(each.co_qualname == code.co_qualname for each in inside) == 1
-        proofs = (name,) if alone else tuple(f"{name} {p}" for p in bytecode.proofs(function))
-        return Opened("function", code.co_name, fields, proofs, where)
+        return Opened("function", code.co_name, fields, _library_proofs(function, where), where)
     for name, *attributes in bytecode.reads(code):
         if name in function.__globals__ and not _is_dunder(name):
             fields.update([_read(f"global {name}", function.__globals__[name], attributes)])
@@ -274,6 +266,21 @@ def _function(function: types.FunctionType) -> Opened:
             return Opened("unknown", f"the function {code.co_name}, which calls {name}")
     fields.update(_attributes(function))
     return Opened("function", code.co_name, _with_orders(fields), bytecode.proofs(function), where)
+
+
+def _library_proofs(function: types.FunctionType, where: str) -> tuple[str, ...]:
+    """Its package and its name, and its code as well if another function may have that name."""
+    from prejit.runtime import bytecode
+
+    module, _, qualified = where.partition(":")
+    name = f"{module.partition('.')[0]}:{qualified}"
+    outer = homes.find(where.partition(".<locals>")[0])
+    while hasattr(outer, "__wrapped__"):
+        outer = outer.__wrapped__
+    inside = bytecode.nested(outer.__code__) if hasattr(outer, "__code__") else ()
+    if sum(each.co_qualname == qualified for each in inside) == 1:
+        return (name,)
+    return tuple(f"{name} {proof}" for proof in bytecode.proofs(function))
 
 
 def _with_orders(fields: dict[str, Any]) -> dict[str, Any]:
