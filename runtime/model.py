@@ -1,7 +1,6 @@
 """`load`, and the model that it returns."""
 
 import operator
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -56,7 +55,6 @@ class Model:
         self._library: Library | None = library
         self._variant = variant
         self._entries: dict[str, Entry] = {}
-        self._lock = threading.Lock()
         names = self.entry_points
         self._only: Any = self[names[0]] if len(names) == 1 else _NoneChosen(names)
 
@@ -68,15 +66,15 @@ class Model:
                 f"There is no entry point {name!r}.{suggest(str(name), self.entry_points)} "
                 f"The bundle has: {', '.join(self.entry_points)}."
             )
-        with self._lock:
-            library = self._library
-            listed = enumerate(library.bundle.manifest.signatures) if library else ()
-            overloads = [
-                Overload(library, self._variant, index)
-                for index, (entry, _) in listed
-                if library and entry == name
-            ]
-            return self._entries.setdefault(name, Entry(name, overloads))
+        # No lock, which a fork could leave held. Threads that race all get the first one's entry.
+        library = self._library
+        listed = enumerate(library.bundle.manifest.signatures) if library else ()
+        overloads = [
+            Overload(library, self._variant, index)
+            for index, (entry, _) in listed
+            if library and entry == name
+        ]
+        return self._entries.setdefault(name, Entry(name, overloads))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.entry_points)
