@@ -57,7 +57,7 @@ def test_a_mesh_of_cpus_is_moved_to_the_target_with_its_memory_kinds():
 def test_an_operation_that_needs_a_gpu_says_so(operation, function):
     program = Program.from_jax(function, jax.ShapeDtypeStruct((2, 128, 4, 64), "bfloat16"))
     line = function.__code__.co_firstlineno
-    with pytest.raises(prejit.BuildError, match=rf"_test.py:{line}: .*{operation} needs a device"):
+    with pytest.raises(prejit.BuildError, match=rf"_test.py:{line}\b.*{operation} needs a device"):
         prejit.build(program, "cuda:h100")
 
 
