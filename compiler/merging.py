@@ -128,11 +128,13 @@ def _requirements(target: str, parts: Sequence[Part]) -> Requirements:
             "different toolchains. Run `prejit rebuild` on each first."
         )
     kernels = (k for part in parts for k in part.plan.kernels if k.target == target)
-    libraries = [needs.libraries for needs, _ in stated]
+    libraries = {name for needs, _ in stated for name in needs.libraries}
+    if not all(needs.libraries for needs, _ in stated):
+        libraries.discard("cudart")  # The list is incomplete.
     return next(iter(toolchains))._replace(
         features=tuple(sorted({feature for needs, _ in stated for feature in needs.features})),
         handlers=tuple(sorted({handler for kernel in kernels for handler in kernel.handlers})),
-        libraries=tuple(sorted(set().union(*libraries))) if all(libraries) else (),
+        libraries=tuple(sorted(libraries)),
     )
 
 

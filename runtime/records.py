@@ -147,7 +147,7 @@ class Requirements(NamedTuple):
         versions: The version of each distribution whose native code loads the executable.
         handlers: The handlers of all of the target's kernels. Linking fills this in.
         libraries: The vendor's libraries that the code calls, each as `name` or `name==version`.
-            A CUDA target has none only if it was built before this was recorded.
+            A CUDA target lacks `cudart` only if some code was built before this was recorded.
     """
 
     target: str

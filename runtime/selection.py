@@ -23,14 +23,15 @@ def choose(bundle: Bundle, target: object = None, devices: Sequence[Any] | None 
     """
     variants = bundle.manifest.variants if target is None else named(bundle, str(target))
     obstacles = {variant: next(_obstacles(bundle, variant, devices), None) for variant in variants}
-    for best in sorted((v for v in variants if not obstacles[v]), key=_fitness, reverse=True):
+    suitable = [variant for variant in variants if not obstacles[variant]]
+    for best in sorted(suitable, key=_fitness, reverse=True):
         try:
             _try_accelerators(best, devices)
         except IncompatibleError as error:
             obstacles[best] = str(error)
             continue
         passed = {v: why for v, why in obstacles.items() if why and _has_idle_hardware(v, best)}
-        if passed and devices is None:
+        if passed and not any(hasattr(device, "client") for device in devices or ()):
             warnings.warn(
                 f"{bundle.name} runs as {best.name}, and not on this machine's accelerator:"
                 f"{_listed(passed)}\nTo choose so on purpose, load it with target={best.name!r}.",
@@ -38,9 +39,10 @@ def choose(bundle: Bundle, target: object = None, devices: Sequence[Any] | None 
                 stacklevel=3,
             )
         return best
+    advice = "\nTo add one for this machine, build with its target: `prejit targets` lists them."
     raise IncompatibleError(
-        f"{bundle.name} has no variant that can run here:{_listed(obstacles)}\n"
-        "To add one for this machine, build with its target: `prejit targets` lists them."
+        f"{bundle.name} has no variant that can run here:{_listed(obstacles)}"
+        + ("" if suitable else advice)
     )
 
 
@@ -151,13 +153,13 @@ def acquire(variant: Variant, chosen: Sequence[Any] | None) -> dict[str, Sequenc
 
 
 def _devices(needs: Requirements, chosen: Sequence[Any] | None, variant: Variant) -> list[Device]:
+    ids = None if chosen is None else _ids(chosen)
     if chosen is not None and len(set(chosen)) != len(chosen):
         raise UsageError(f"devices= names a device twice: {list(chosen)}. Name each once.")
     accelerator = hosts.accelerator(needs.platform)
     if chosen is not None and all(hasattr(device, "client") for device in chosen):
         devices = list(chosen)
     else:
-        ids = None if chosen is None else _ids(chosen)
         # Stages hand arrays from target to target, so those of one platform share a client.
         alone = [each.platform for each in variant.requirements].count(needs.platform) == 1
         opened = None

@@ -150,7 +150,7 @@ def _launch(request: Request, seconds: float) -> Timing:
         raise Error(f"it did not end in {seconds:.0f} s") from None
     if done.returncode:
         raise Error(f"it ended with status {done.returncode}: {done.stderr.strip()[-1000:]}")
-    return Timing(*json.loads(done.stdout.splitlines()[-1]))
+    return Timing(*json.loads(Path(request.folder, "timing.json").read_text()))
 
 
 def _difference(found: Any, expected: Any) -> float:

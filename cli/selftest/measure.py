@@ -83,6 +83,8 @@ def _listed(results: Any) -> list[Any]:
 
 if __name__ == "__main__":
     try:
-        print(json.dumps(main(Request(*json.loads(sys.argv[1])))))
+        asked = Request(*json.loads(sys.argv[1]))
+        # Not printed, since NCCL logs to the standard output, also as the process ends.
+        Path(asked.folder, "timing.json").write_text(json.dumps(main(asked)))
     except Error as error:
         sys.exit(str(error))

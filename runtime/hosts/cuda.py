@@ -84,7 +84,8 @@ def is_present() -> bool:
 def load_software(needs: Requirements) -> None:
     """Loads the plugin and the libraries that the code calls. The others would take seconds."""
     cuda = _cuda_of(needs)
-    for wanted in needs.libraries or _likely_libraries(needs):
+    complete = "cudart" in needs.libraries
+    for wanted in (*needs.libraries, *([] if complete else _likely_libraries(needs))):
         name, _, version = wanted.partition("==")
         library = cuda.library(name)
         try:
@@ -101,7 +102,7 @@ def load_software(needs: Requirements) -> None:
                 f"it holds plans of {library.title} {version}, and this machine has {found}. "
                 f"Run `pip install '{library.wheel}=={version}.*'`"
             )
-    if not needs.libraries:
+    if not complete:
         for name in nvidia.LIBRARIES:
             cuda.has(name)
     load_plugin(cuda)
@@ -167,7 +168,10 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
         if client is None and len(ordinals) == len(visible_gpus()):
             return None
         if client is None:
-            client = _clients[ordinals] = forks.watch(_open({"visible_devices": list(ordinals)}))
+            options: dict[str, Any] = {"visible_devices": list(ordinals)}
+            if can("open more GPUs later") and not os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"):
+                options["preallocate"] = False  # jax, or a larger bundle, may open these GPUs too.
+            client = _clients[ordinals] = forks.watch(_open(options))
         if forks.is_inherited(client):
             raise forks.refusal("its cuda devices")
     if not can("open more GPUs later"):

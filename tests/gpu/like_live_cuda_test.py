@@ -45,7 +45,7 @@ JIT = """
 def operations(dump):
     """What the optimized HLO computes, and how it is fused, without its names or its order."""
     (path,) = dump.glob("*gpu_after_optimizations.txt")
-    text = re.sub(r"\bu8\[\d+\]", "u8[]", path.read_text())  # Scratch space is estimated.
+    text = re.sub(r"\b[su]8\[\d+\]", "scratch", path.read_text())  # Its size is a default.
     lines = re.findall(r"^ +(?:ROOT )?%\S+ = (.*? [\w-]+)\((.*)", text, re.MULTILINE)
     assert lines
     how = re.compile(r'custom_call_target="[^"]*"|kind=\w+|"kind":"[^"]*"')

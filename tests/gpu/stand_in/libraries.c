@@ -276,6 +276,7 @@ int cufftCreate(int* plan) {
 }
 
 int cufftExecR2C(void) { return launch(configured, "cufftExecR2C"); }
+int cufftExecC2C(void) { return launch(configured, "cufftExecC2C"); }
 int cufftExecC2R(void) { return launch(configured, "cufftExecC2R"); }
 SUCCEEDS(cufftMakePlanMany64)
 SUCCEEDS(cufftSetAutoAllocation)
@@ -330,6 +331,7 @@ int ncclGetPeerDevicePointer(char* window, size_t offset, int, char** address) {
 }
 
 SUCCEEDS(ncclCommQueryProperties)
+SUCCEEDS(ncclCommDeregister)
 SUCCEEDS(ncclCommRegister)
 SUCCEEDS(ncclGetUniqueId)
 SUCCEEDS(ncclGroupEnd)
