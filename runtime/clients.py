@@ -51,8 +51,8 @@ def client(platform: str, local_devices: int, many_hosts: bool = False) -> Clien
         wanted = max(local_devices, asked, 1)
         for found in known:
             count = found.local_device_count()
-            suits = count == wanted or (count >= local_devices and found is theirs)
-            if (suits or count > wanted > max(asked, 1)) and not forks.is_inherited(found):
+            suits = count == wanted or (count >= local_devices and (found is theirs or not asked))
+            if (suits or count > wanted > asked) and not forks.is_inherited(found):
                 return forks.watch(found)
         if platform != CPU:  # As jax does. A plugin has a log of its own, which reads this.
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
@@ -74,7 +74,9 @@ def usable(devices: Sequence[Device]) -> tuple[Device, ...]:
 
 
 def _find(platform: str, joined: bool) -> list[Client]:
-    return [each.client for each in _started if (each.platform, each.joined) == (platform, joined)]
+    """The largest first."""
+    found = [each.client for each in _started if (each.platform, each.joined) == (platform, joined)]
+    return sorted(found, key=lambda each: -each.local_device_count())
 
 
 def prepare_for_jax() -> None:
@@ -95,7 +97,7 @@ def _provide(platform: str, devices: int | None, make: Callable[[], Client]) -> 
         return make()
     with forks.postponed:
         for joined in (True, False):
-            for found in sorted(_find(platform, joined), key=lambda c: -c.local_device_count()):
+            for found in _find(platform, joined):
                 suits = devices in (0, found.local_device_count())
                 if suits and not forks.is_inherited(found):
                     return found

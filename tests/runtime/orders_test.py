@@ -68,6 +68,16 @@ def test_both_work_and_jax_has_the_devices_that_it_is_asked_for(folder, schedule
     process.run(STEPS, asked, *schedule.split(), cwd=folder, env=variables)
 
 
+def test_a_smaller_bundle_shares_the_devices_that_jax_will_have(folder):
+    script = """
+        from prejit import runtime
+        four, one = runtime.load("four.prejit"), runtime.load("one.prejit")
+        import jax
+        assert list(four.devices) == jax.devices() and list(one.devices) == jax.devices()[:1]
+        """
+    process.python(script, cwd=folder)
+
+
 PRELUDE = """
 import os, signal, sys, numpy as np
 from prejit import runtime
