@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from prejit.cli import trial
+from prejit.cli import fresh
 from prejit.compiler.tuning.candidates import Candidate
 from prejit.runtime.bundle import Bundle
 
@@ -21,7 +21,7 @@ def record(bundle: Path) -> list[Candidate]:
     """
     dump = bundle.with_name("autotune.textproto")
     flags = f'--xla_gpu_dump_autotune_results_to="{dump}"'
-    trial.launch(__name__, str(bundle), "cuda", env={"JAX_PLATFORMS": "cuda", "XLA_FLAGS": flags})
+    fresh.launch(__name__, str(bundle), "cuda", env={"JAX_PLATFORMS": "cuda", "XLA_FLAGS": flags})
     if not dump.exists():
         return []
     return [Candidate.of("autotuned kernels", {OPTION: dump.read_text("utf-8"), _TRITON: True})]

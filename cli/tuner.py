@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from prejit.cli import arrays, autotune, trial
-from prejit.cli.trial import TrialError
+from prejit.cli.fresh import TrialError, launch
 from prejit.compiler.compiler import Compiler, Config, Programs
 from prejit.compiler.results import BuildError
 from prejit.compiler.tuning import Tuning, TuningError
@@ -203,7 +203,7 @@ class _Bench:
     def seconds(self, chosen: tuple[Candidate, ...], goal: str = "", output: str = "") -> Seconds:
         """One measurement."""
         arguments = str(self.bundle(chosen)), goal or self._goal, output, *self._inputs
-        printed = trial.launch(trial.__name__, *arguments, patience=self._patience)
+        printed = launch(trial.__name__, *arguments, patience=self._patience)
         return list(json.loads(printed.splitlines()[-1]))
 
     def fault(self, chosen: tuple[Candidate, ...], tolerance: float) -> str | None:

@@ -7,8 +7,6 @@ CPU, and its times with those of jax.jit on the same devices. The status is 1 if
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -20,6 +18,7 @@ import numpy as np
 
 import prejit
 from prejit.cli import terminal
+from prejit.cli.fresh import launch
 from prejit.cli.selftest.machine import Machine, this_machine
 from prejit.cli.selftest.measure import Request, Timing
 from prejit.errors import BuildWarning, Error, UsageError, suggest
@@ -136,20 +135,8 @@ def _time_left(deadline: float) -> float:
 
 def _launch(request: Request, seconds: float) -> Timing:
     platforms = ",".join(dict.fromkeys([request.platform, CPU]))
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
-    try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", f"{__package__}.measure", json.dumps(request)],
-            env={**os.environ, "PYTHONPATH": path, "JAX_PLATFORMS": platforms},
-            capture_output=True,
-            errors="replace",
-            timeout=seconds,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise Error(f"it did not end in {seconds:.0f} s") from None
-    if done.returncode:
-        raise Error(f"it ended with status {done.returncode}: {done.stderr.strip()[-1000:]}")
+    module = f"{__package__}.measure"
+    launch(module, json.dumps(request), patience=seconds, env={"JAX_PLATFORMS": platforms})
     return Timing(*json.loads(Path(request.folder, "timing.json").read_text()))
 
 

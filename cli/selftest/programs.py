@@ -3,8 +3,9 @@
 Their results are well conditioned, so that a device's lower default precision stays small.
 """
 
+import importlib.util
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ Array = jax.Array
 Host = np.ndarray[Any, Any]
 
 _TILE = 8, 128
+# Used where jax still has it, since Mosaic needs an H100 or later.
+_TRITON = "jax.experimental.pallas.triton"
 
 
 class Case(NamedTuple):
@@ -156,19 +159,16 @@ def _affine(x: Array) -> Array:
 def _pallas(platform: str) -> Callable[[Array], Array]:
     from jax.experimental import pallas
 
-    options: dict[str, Any] = {}
-    if platform == CUDA:
-        from jax.experimental.pallas import triton  # Mosaic, the other way, needs an H100 or later.
-
-        options["compiler_params"] = triton.CompilerParams()
-
     def kernel(x: Any, result: Any) -> None:
         result[...] = _affine(x[...])
 
-    call: Callable[[Array], Array] = pallas.pallas_call(
-        kernel, jax.ShapeDtypeStruct(_TILE, np.float32), **options
-    )
-    return call
+    tile, options = jax.ShapeDtypeStruct(_TILE, np.float32), {}
+    if platform == CUDA and not importlib.util.find_spec(_TRITON):
+        mosaic: Any = importlib.import_module("jax.experimental.pallas.mosaic_gpu")
+        return cast(Callable[[Array], Array], mosaic.kernel(kernel, out_type=tile))
+    if platform == CUDA:
+        options["compiler_params"] = importlib.import_module(_TRITON).CompilerParams()
+    return cast(Callable[[Array], Array], pallas.pallas_call(kernel, tile, **options))
 
 
 def _table() -> tuple[Host, ...]:
