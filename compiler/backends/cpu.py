@@ -24,7 +24,7 @@ _NATIVE = "native"
 _CPU_INFO = "/proc/cpuinfo"
 
 # Field numbers. A topology wraps a CpuTopologyProto, and an executable a CompilationResultProto.
-_TOPOLOGY = (9, 2)
+_TOPOLOGY, _VERSION = (9, 2), (3,)
 _DEVICE, _DEVICE_PROCESS, _DEVICE_NUMBER, _TOPOLOGY_MACHINE = 1, 2, 3, 5
 _RESULT, _OBJECT_FILE, _RESULT_MACHINE = 1, 8, 9
 _CONTENTS = 1  # Of an ObjFileProto.
@@ -51,7 +51,9 @@ class CpuBackend(Backend):
         if not xla.CAN_DESCRIBE_CPUS:
             return xla.live_cpu_devices(target.device_count or 1)
         describe = functools.partial(_describe, target)
-        return xla.described_devices(wire.edit(_live_topology(), _TOPOLOGY, describe))
+        described = wire.edit(_live_topology(), _TOPOLOGY, describe)
+        # jax.jit would hand the compilation to its live client if their versions were equal.
+        return xla.described_devices(wire.edit(described, _VERSION, lambda _: b"compile-only"))
 
     def fingerprint(self, target: Target) -> str:
         """See `Backend`. The host counts wherever the code is derived from it."""

@@ -213,10 +213,13 @@ def _check(operation: ir.Operation) -> None:
     reason = _REFUSED.get(name)
     hints: Any = attributes[_HINTS] if _HINTS in attributes else ()  # noqa: SIM401
     sharded = any(each in attributes for each in _SHARDINGS)
-    if sharded or not name.startswith(_DIALECTS) or {each.name for each in hints} - _HARMLESS_HINTS:
+    hinted = {each.name for each in hints} - _HARMLESS_HINTS
+    is_call = name == "stablehlo.custom_call"
+    called = ir.StringAttr(attributes["call_target_name"]).value if is_call else ""
+    if sharded or not name.startswith(_DIALECTS) or (hinted and not called.startswith(_DIRECTIVES)):
         reason = "says where or how to run"
-    elif name == "stablehlo.custom_call":
-        name = ir.StringAttr(attributes["call_target_name"]).value
+    elif is_call:
+        name = called
         if name.startswith(_DIRECTIVES):
             reason = "is resolved later, by the linker or by XLA"
         elif "has_side_effect" in attributes and ir.BoolAttr(attributes["has_side_effect"]).value:

@@ -141,8 +141,9 @@ def test_the_server_has_one_thread_and_is_replaced_if_it_dies():
 
 
 BUILD = """
-import pathlib, sys
+import pathlib, signal, sys
 from prejit.compiler import codegen
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 assert "jax" not in sys.modules
 print("started", flush=True)
 outcomes = codegen.generate(codegen.decode_jobs(pathlib.Path("jobs").read_bytes()))
