@@ -18,12 +18,20 @@ def path_text(path: StrPath) -> str:
     return os.path.expanduser(path)
 
 
+_CLOSE_ON_EXEC = 1
+
+
 def scratch_file() -> BinaryIO:
     """A nameless file that only this process has. It is in memory where Python can do that."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("prejit"), "w+b")
+    import ctypes
     import tempfile
 
+    # Some builds of Python for Linux, such as conda's, leave out what their C library has.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create and (descriptor := create(b"prejit", _CLOSE_ON_EXEC)) >= 0:
+        return open(descriptor, "w+b")
     return tempfile.TemporaryFile()
 
 
