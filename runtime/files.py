@@ -10,6 +10,8 @@ from prejit.runtime.errors import FileError
 
 StrPath = str | os.PathLike[str]
 
+_CLOSE_ON_EXEC = 1
+
 
 def path_text(path: StrPath) -> str:
     """A path as text, with `~` expanded. A file's contents or an open file is refused."""
@@ -18,11 +20,8 @@ def path_text(path: StrPath) -> str:
     return os.path.expanduser(path)
 
 
-_CLOSE_ON_EXEC = 1
-
-
 def scratch_file() -> BinaryIO:
-    """A nameless file that only this process has. It is in memory where Python can do that."""
+    """A nameless file that only this process has. It is in memory on Linux."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("prejit"), "w+b")
     import ctypes
