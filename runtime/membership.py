@@ -63,7 +63,8 @@ class Membership:
     def leave(self) -> None:
         """Tells the others that this host has finished."""
         self.noticed.set()
-        if self._left or os.getpid() != self._process:
+        # After a failure it stays to the end: XLA's client may abort once the service has gone.
+        if self._left or self.failure or os.getpid() != self._process:
             return
         self._left = True
         with contextlib.suppress(adapter.XlaError):
