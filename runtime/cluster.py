@@ -72,6 +72,9 @@ def initialize(
         )
     from prejit.runtime.membership import Membership
 
+    # Such an import can hold the interpreter for seconds, in which this host would seem silent.
+    for pending in adapter.pending_imports():
+        pending()
     member = Membership(coordinator, num_processes, process_id, timeout, silence)
     forks.watch(member.client)
     _joined.append(Cluster(member.client, num_processes, process_id, timeout, member))

@@ -119,6 +119,16 @@ int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks) {
   return cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, NULL, 0, 0, 0);
 }
 
+typedef struct {
+  char earlier_fields[360];
+  int major, minor;
+} DeviceProperties;
+
+int cudaGetDeviceProperties(DeviceProperties* properties) {
+  *properties = (DeviceProperties){.major = 9};
+  return 0;
+}
+
 int cudaMalloc(CUdeviceptr* address, size_t size) { return cuMemAlloc(address, size); }
 int cudaStreamCreateWithFlags(CUstream* stream) { return cuStreamCreate(stream, 0); }
 int cudaStreamEndCapture(CUstream stream, CUgraph* graph) {
