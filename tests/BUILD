@@ -7,6 +7,7 @@ NEWEST_PYTHON_ONLY = [
     "cli/build_test.py",
     "cli/reproducible_cuda_tpu_test.py",
     "cli/run_test.py",
+    "differential/jax_harnesses_test.py",
     "differential/sweep_test.py",
     "docs/manual_test.py",
     "examples/attention_test.py",
