@@ -7,7 +7,7 @@ from pathlib import Path
 import prejit
 from benchmarks import chart, race
 from benchmarks.results import Measurement, Results, amount
-from prejit.runtime.files import write_atomically
+from prejit.runtime.io.files import write_atomically
 
 CHART = "images/performance.svg"
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from prejit.runtime.files import write_atomically
+from prejit.runtime.io.files import write_atomically
 
 SECONDS, BYTES, COUNT = "seconds", "bytes", "count"
 

@@ -23,7 +23,7 @@ import numpy as np
 from prejit.errors import Error, UsageError
 from prejit.runtime.dtypes import numpy_dtype
 from prejit.runtime.errors import IncompatibleError
-from prejit.runtime.files import write_atomically
+from prejit.runtime.io.files import write_atomically
 
 Array = np.ndarray[Any, Any]
 

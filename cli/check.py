@@ -11,7 +11,7 @@ from absl import flags as absl_flags
 from prejit.cli import paths, terminal
 from prejit.errors import UsageError
 from prejit.reports import check
-from prejit.runtime.files import write_atomically
+from prejit.runtime.io.files import write_atomically
 
 USAGE = "check BUNDLE [--max_memory=90%] [--forbid=all-gather] [--snapshot=FILE]"
 

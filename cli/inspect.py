@@ -22,7 +22,7 @@ from prejit.reports.units import plural
 from prejit.runtime.archive import Archive
 from prejit.runtime.bundle import MANIFEST
 from prejit.runtime.errors import FileError
-from prejit.runtime.files import write_atomically
+from prejit.runtime.io.files import write_atomically
 
 USAGE = "inspect FILE [--json | --html=F | --grid[=PATH]] [--all] [--target=T]"
 

@@ -20,7 +20,7 @@ from prejit.compiler.tuning import Tuning, TuningError
 from prejit.compiler.tuning.candidates import CANDIDATES, GOALS, STEADY, Candidate, combine
 from prejit.errors import UsageError
 from prejit.runtime import platforms
-from prejit.runtime.files import StrPath
+from prejit.runtime.io.files import StrPath
 
 TOLERANCE = 1e-4
 

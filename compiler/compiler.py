@@ -29,7 +29,7 @@ from prejit.compiler.units import make_unit
 from prejit.errors import Error, UsageError, suggest
 from prejit.runtime.bundle import Blobs, Bundle
 from prejit.runtime.dtypes import type_text
-from prejit.runtime.files import StrPath
+from prejit.runtime.io.files import StrPath
 from prejit.runtime.records import Signature
 
 Config = str | Target | CompilationConfig

@@ -8,7 +8,7 @@ from prejit.runtime import archive, codec
 from prejit.runtime.archive import Archive, Bytes
 from prejit.runtime.bundle import Blobs, Bundle, read_index
 from prejit.runtime.errors import DamagedError
-from prejit.runtime.files import StrPath
+from prejit.runtime.io.files import StrPath
 from prejit.runtime.records import Blob, Constant, Options, Signature, Stage
 from prejit.sharding.spec import Sharding
 

@@ -15,7 +15,7 @@ from prejit.reports.study import Call, Study, study
 from prejit.reports.table import table
 from prejit.reports.units import Limit
 from prejit.runtime.bundle import Bundle
-from prejit.runtime.files import StrPath
+from prejit.runtime.io.files import StrPath
 from prejit.runtime.records import COLLECTIVES
 
 _MOST_CAUSES = 8

@@ -9,7 +9,7 @@ from prejit.reports import units
 from prejit.reports.arrays import Array, meshes
 from prejit.reports.study import Call
 from prejit.runtime.errors import FileError
-from prejit.runtime.files import StrPath, write_atomically
+from prejit.runtime.io.files import StrPath, write_atomically
 
 Key = tuple[str, str]
 """A section's variant and signature."""

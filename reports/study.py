@@ -14,7 +14,7 @@ from prejit.reports.arrays import Array, Place, whole_bytes
 from prejit.reports.memory import Usage
 from prejit.runtime import platforms, records
 from prejit.runtime.bundle import Bundle
-from prejit.runtime.files import StrPath
+from prejit.runtime.io.files import StrPath
 from prejit.runtime.records import Collective, Plan, Report, Requirements, Signature
 from prejit.runtime.schedule import Schedule, Site, schedule, stage_devices
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from prejit.runtime.errors import DamagedError, FileError
-from prejit.runtime.files import StrPath, path_text, write_atomically
+from prejit.runtime.io.files import StrPath, path_text, write_atomically
 
 Bytes = bytes | memoryview
 

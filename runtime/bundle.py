@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from prejit.errors import Error
-from prejit.runtime import archive, codec, consistency, threads
+from prejit.runtime import archive, codec, consistency
 from prejit.runtime.archive import Archive, Bytes
 from prejit.runtime.errors import DamagedError, FileError, IncompatibleError
-from prejit.runtime.files import StrPath, scratch_file
+from prejit.runtime.io import threads
+from prejit.runtime.io.files import StrPath, scratch_file
 from prejit.runtime.platforms import CPU
 from prejit.runtime.records import FORMAT, Blob, Manifest, Plan, Report, Signature, Variant
 from prejit.runtime.schedule import Schedule, schedule

@@ -10,7 +10,7 @@ from prejit.runtime.bundle import Bundle
 from prejit.runtime.entry import Entry
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.executor import Library
-from prejit.runtime.files import StrPath
+from prejit.runtime.io.files import StrPath
 from prejit.runtime.overload import Overload, SignatureInfo
 from prejit.runtime.records import Variant
 

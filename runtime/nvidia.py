@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from prejit.runtime.wheels import find_file
+from prejit.runtime.io.wheels import find_file
 
 
 class Library(NamedTuple):

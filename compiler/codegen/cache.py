@@ -12,7 +12,7 @@ from prejit.compiler import backends
 from prejit.compiler.codegen import files
 from prejit.compiler.codegen.job import Job, Outcome
 from prejit.errors import Error, UsageError
-from prejit.runtime.files import StrPath, write_atomically
+from prejit.runtime.io.files import StrPath, write_atomically
 
 DEFAULT_SIZE = 4 << 30
 

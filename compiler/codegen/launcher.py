@@ -14,7 +14,7 @@ from typing import IO
 import prejit
 from prejit.compiler.codegen import files
 from prejit.compiler.codegen.job import Job, Outcome
-from prejit.runtime.files import scratch_file
+from prejit.runtime.io.files import scratch_file
 
 # All that a worker inherits: what Python needs to start, and what finds a CUDA toolkit and a GPU.
 _INHERITED = (

@@ -15,9 +15,9 @@ from prejit.compiler.codegen.launcher import Launcher
 from prejit.compiler.codegen.progress import Progress, TerminalProgress
 from prejit.compiler.target import Target
 from prejit.errors import Error, UsageError
-from prejit.runtime.files import StrPath
+from prejit.runtime.io.files import StrPath
+from prejit.runtime.io.threads import cores
 from prejit.runtime.platforms import canonical_platform
-from prejit.runtime.threads import cores
 
 _REDRAW_SECONDS = 0.25
 

@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.runtime import adapter, threads
+from prejit.runtime import adapter
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.features import has_feature
+from prejit.runtime.io import threads
 from prejit.runtime.records import Requirements
 
 ELASTIC = True

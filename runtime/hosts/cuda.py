@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from prejit import releases
-from prejit.runtime import adapter, arrays, clients, cluster, forks, gpus, nvidia, plugins, wheels
+from prejit.runtime import adapter, arrays, clients, cluster, forks, gpus, nvidia, plugins
 from prejit.runtime.adapter import Client, Device
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.gpus import Gpu, visible_gpus
+from prejit.runtime.io import wheels
 from prejit.runtime.platforms import CUDA
 from prejit.runtime.records import Requirements
 

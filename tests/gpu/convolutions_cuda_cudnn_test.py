@@ -11,7 +11,7 @@ import prejit
 from prejit.cli.selftest.programs import Case
 from prejit.compiler.backends import cudnn
 from prejit.compiler.backends.cuda_toolkit import installed_cuda
-from prejit.runtime import wheels
+from prejit.runtime.io import wheels
 from tests.gpu.bundles import CALL, CASES, can, save
 
 WHEEL = installed_cuda().library("cudnn").wheel

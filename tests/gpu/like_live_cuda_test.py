@@ -17,7 +17,7 @@ from prejit.cli.selftest.programs import Case
 from prejit.compiler import catalogue
 from prejit.compiler.backends.cuda_description import describe
 from prejit.compiler.backends.cuda_toolkit import installed_cuda
-from prejit.runtime import wheels
+from prejit.runtime.io import wheels
 from tests.gpu.bundles import CALL, CASES, can, save
 from tests.support import process
 

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from prejit.runtime import threads
+from prejit.runtime.io import threads
 
 
 @pytest.fixture(params=[1, 4], autouse=True)

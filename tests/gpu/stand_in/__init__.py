@@ -17,7 +17,8 @@ are recorded and not run: it shows what is launched and where, and nothing about
 import subprocess
 from pathlib import Path
 
-from prejit.runtime import nvidia, wheels
+from prejit.runtime import nvidia
+from prejit.runtime.io import wheels
 
 _ROUTINES = "cublas", "cudnn", "cufft", "cusolver", "cusparse", "nccl"
 HERE = Path(__file__).parent
