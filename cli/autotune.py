@@ -5,7 +5,7 @@ from pathlib import Path
 
 from prejit.cli import fresh
 from prejit.compiler.tuning.candidates import Candidate
-from prejit.runtime.bundle import Bundle
+from prejit.runtime.format.bundle import Bundle
 
 OPTION = "prejit_cuda_autotune_results"
 """The CUDA backend hands its value to XLA as a file of results."""

@@ -87,7 +87,7 @@ def write(make: Callable[[], Any], values: flags.FlagValues) -> int:
     """Saves what `make` returns, or with `--keep_going` as much of it as was built."""
     from prejit.compiler.results import BuildError
     from prejit.reports import text
-    from prejit.runtime.bundle import Bundle
+    from prejit.runtime.format.bundle import Bundle
 
     status = 0
     try:

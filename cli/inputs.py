@@ -13,7 +13,7 @@ from prejit.cli.arrays import Array
 from prejit.errors import suggest
 from prejit.runtime import dtypes
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.records import Leaf
+from prejit.runtime.format.records import Leaf
 
 _POSITION = re.compile(r"(?:arr_|arg)?([0-9]{1,9})")
 _LISTED = 8

@@ -19,9 +19,9 @@ from prejit.reports import page, plain, text
 from prejit.reports.arrays import Array
 from prejit.reports.study import labels, select, study
 from prejit.reports.units import plural
-from prejit.runtime.archive import Archive
-from prejit.runtime.bundle import MANIFEST
 from prejit.runtime.errors import FileError
+from prejit.runtime.format.archive import Archive
+from prejit.runtime.format.bundle import MANIFEST
 from prejit.runtime.io.files import write_atomically
 
 USAGE = "inspect FILE [--json | --html=F | --grid[=PATH]] [--all] [--target=T]"

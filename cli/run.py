@@ -16,7 +16,7 @@ from prejit.cli.arrays import Array
 from prejit.errors import UsageError, printable, suggest
 from prejit.reports.table import table
 from prejit.runtime import dtypes
-from prejit.runtime.records import Leaf
+from prejit.runtime.format.records import Leaf
 
 USAGE = "run BUNDLE [INPUTS...] [--output=F] [--entry=NAME] [--target=T]"
 

@@ -11,7 +11,7 @@ import numpy as np
 from prejit import runtime
 from prejit.cli import arrays, inputs
 from prejit.errors import Error
-from prejit.runtime.records import Leaf
+from prejit.runtime.format.records import Leaf
 
 _LEAST_CALLS = 5
 _LEAST_SECONDS = 0.2

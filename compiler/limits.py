@@ -3,8 +3,8 @@
 from jaxlib.mlir import ir
 
 from prejit.compiler.frontend.program import Lowering, ProgramError
-from prejit.runtime import archive, codec
-from prejit.runtime.records import Kernel, Port
+from prejit.runtime.format import archive, codec
+from prejit.runtime.format.records import Kernel, Port
 from prejit.sharding.collection import Collection, Value, collect
 
 _SURELY_FITS = 1000  # Arrays or devices. Below this, reading the modules again is a waste.

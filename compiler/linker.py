@@ -14,9 +14,9 @@ from prejit.compiler.sources import Sources
 from prejit.compiler.symbols import SymbolTable
 from prejit.compiler.target import Target
 from prejit.errors import BuildWarning
-from prejit.runtime import codec
-from prejit.runtime.bundle import Blobs, Bundle
-from prejit.runtime.records import Analysis, Kernel, Options, Plan, Report
+from prejit.runtime.format import codec
+from prejit.runtime.format.bundle import Blobs, Bundle
+from prejit.runtime.format.records import Analysis, Kernel, Options, Plan, Report
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import copy
 from prejit.compiler import array_layouts
 from prejit.compiler.objects import Module, Object
 from prejit.compiler.target import Target
-from prejit.runtime.bundle import Blobs
+from prejit.runtime.format.bundle import Blobs
 from prejit.sharding import mlir
 
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from prejit.runtime import archive, codec
-from prejit.runtime.archive import Archive, Bytes
-from prejit.runtime.bundle import Blobs, Bundle, read_index
 from prejit.runtime.errors import DamagedError
+from prejit.runtime.format import archive, codec
+from prejit.runtime.format.archive import Archive, Bytes
+from prejit.runtime.format.bundle import Blobs, Bundle, read_index
+from prejit.runtime.format.records import Blob, Constant, Options, Signature, Stage
 from prejit.runtime.io.files import StrPath
-from prejit.runtime.records import Blob, Constant, Options, Signature, Stage
 from prejit.sharding.spec import Sharding
 
 FORMAT = 2

@@ -8,7 +8,7 @@ from typing import Any
 from prejit.compiler.config import VirtualDevice
 from prejit.compiler.target import Target
 from prejit.errors import UsageError
-from prejit.runtime.records import Options
+from prejit.runtime.format.records import Options
 
 
 @dataclass(frozen=True)

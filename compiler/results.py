@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from prejit.compiler.objects import Object
 from prejit.errors import Error
-from prejit.runtime.bundle import Bundle
+from prejit.runtime.format.bundle import Bundle
 
 
 @dataclass(frozen=True)

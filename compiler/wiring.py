@@ -15,8 +15,8 @@ from prejit.compiler.frontend.program import ExternCall
 from prejit.runtime import adapter
 from prejit.runtime.dtypes import stored_type, type_text
 from prejit.runtime.errors import ArgumentError
+from prejit.runtime.format.records import Leaf, Node, Signature
 from prejit.runtime.parameters import Parameters
-from prejit.runtime.records import Leaf, Node, Signature
 from prejit.runtime.trees import Match, Trees
 
 _NUMBERS = {bool: "b", int: "iufc", float: "fc", complex: "c"}

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from prejit.reports import units
-from prejit.runtime.records import Port
-from prejit.runtime.schedule import Site
+from prejit.runtime.format.records import Port
+from prejit.runtime.format.schedule import Site
 from prejit.sharding.spec import Mesh, Shape, Sharding
 
 _FOLD_ABOVE = 12

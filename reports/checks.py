@@ -14,9 +14,9 @@ from prejit.reports.memory import Usage
 from prejit.reports.study import Call, Study, study
 from prejit.reports.table import table
 from prejit.reports.units import Limit
-from prejit.runtime.bundle import Bundle
+from prejit.runtime.format.bundle import Bundle
+from prejit.runtime.format.records import COLLECTIVES
 from prejit.runtime.io.files import StrPath
-from prejit.runtime.records import COLLECTIVES
 
 _MOST_CAUSES = 8
 _MOST_CHANGES = 40

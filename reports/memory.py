@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from prejit.reports import units
 from prejit.reports.arrays import Place, shard_bytes
-from prejit.runtime.records import Analysis, Buffer, Memory, Plan
-from prejit.runtime.schedule import Schedule, stage_devices
+from prejit.runtime.format.records import Analysis, Buffer, Memory, Plan
+from prejit.runtime.format.schedule import Schedule, stage_devices
 
 _BUFFERS_KEPT = 10
 _IDLE = Memory(0, 0, 0, 0, 0, 0)

@@ -11,7 +11,7 @@ from prejit.reports.drawing import Gallery
 from prejit.reports.markup import Child, Markup, tag
 from prejit.reports.memory import Usage
 from prejit.reports.study import Call, Study, Variant, studied
-from prejit.runtime.bundle import Bundle
+from prejit.runtime.format.bundle import Bundle
 from prejit.sharding.spec import Mesh
 
 _FOLD_ABOVE = 12

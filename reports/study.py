@@ -12,11 +12,12 @@ from prejit.errors import UsageError
 from prejit.reports import memory, units
 from prejit.reports.arrays import Array, Place, whole_bytes
 from prejit.reports.memory import Usage
-from prejit.runtime import platforms, records
-from prejit.runtime.bundle import Bundle
+from prejit.runtime import platforms
+from prejit.runtime.format import records
+from prejit.runtime.format.bundle import Bundle
+from prejit.runtime.format.records import Collective, Plan, Report, Requirements, Signature
+from prejit.runtime.format.schedule import Schedule, Site, schedule, stage_devices
 from prejit.runtime.io.files import StrPath
-from prejit.runtime.records import Collective, Plan, Report, Requirements, Signature
-from prejit.runtime.schedule import Schedule, Site, schedule, stage_devices
 
 _LEAVES_IN_A_LABEL = 3
 

@@ -9,8 +9,8 @@ from prejit.reports import grid, units
 from prejit.reports.arrays import Array, fold, is_under, meshes
 from prejit.reports.study import Call, Study, studied
 from prejit.reports.table import table
-from prejit.runtime.bundle import Bundle
-from prejit.runtime.records import Collective
+from prejit.runtime.format.bundle import Bundle
+from prejit.runtime.format.records import Collective
 
 _MOST_ARRAYS = 40
 _MOST_COLLECTIVES = 8

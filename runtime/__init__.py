@@ -4,7 +4,7 @@
     logits = numpy.asarray(model(params, tokens))
 
 jaxlib and numpy are imported when a name here is first used, so that reading the file format
-(`prejit.runtime.bundle`) needs neither.
+(`prejit.runtime.format.bundle`) needs neither.
 """
 
 from typing import TYPE_CHECKING

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxlib import _jax
 
-from prejit.runtime.records import Options
+from prejit.runtime.format.records import Options
 
 EFFORT_OPTIONS = ("memory_fitting_level", "optimization_level")
 EFFORT_LEVELS = {"O0": 9, "O1": 19, "O2": 29, "O3": 39}

@@ -11,8 +11,8 @@ from typing import Any
 from prejit.runtime import adapter, homes, revival, stand_ins, trees
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.fingerprints import Difference, Fingerprint, difference, show
+from prejit.runtime.format.records import Node, Part
 from prejit.runtime.opening import has_methods
-from prejit.runtime.records import Node, Part
 from prejit.runtime.stand_ins import StandIn
 from prejit.runtime.statics import static_text
 

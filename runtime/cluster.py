@@ -6,10 +6,11 @@ import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prejit.errors import Error, UsageError
-from prejit.runtime import adapter, codec, forks
-from prejit.runtime.bundle import Bundle
+from prejit.runtime import adapter, forks
 from prejit.runtime.errors import ClusterError, ExecutionError
-from prejit.runtime.records import Variant
+from prejit.runtime.format import codec
+from prejit.runtime.format.bundle import Bundle
+from prejit.runtime.format.records import Variant
 
 if TYPE_CHECKING:
     from prejit.runtime.membership import Membership

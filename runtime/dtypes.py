@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prejit.runtime.errors import IncompatibleError
-from prejit.runtime.records import Leaf
+from prejit.runtime.format.records import Leaf
 from prejit.sharding.spec import Shape
 
 FLOAT0 = np.dtype([("float0", "V0")])

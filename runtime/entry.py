@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from prejit.runtime import adapter, cluster, leaves
 from prejit.runtime.errors import ArgumentError
+from prejit.runtime.format.records import Leaf
 from prejit.runtime.overload import Overload, SignatureInfo
 from prejit.runtime.parameters import Call, CallWarning
-from prejit.runtime.records import Leaf
 from prejit.runtime.repeater import Made, Repeater
 from prejit.runtime.trees import Match, Tree
 

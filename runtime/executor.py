@@ -8,13 +8,13 @@ import numpy as np
 
 from prejit.runtime import adapter, arrays, clients, dtypes, forks, layouts, plugins
 from prejit.runtime.adapter import Array, Device, Executable
-from prejit.runtime.bundle import Bundle
 from prejit.runtime.errors import IncompatibleError
+from prejit.runtime.format.bundle import Bundle
+from prejit.runtime.format.records import Blob, Constant, Kernel, Plan, Signature
+from prejit.runtime.format.schedule import Schedule, stage_devices
 from prejit.runtime.io import threads
 from prejit.runtime.placing import Placement
 from prejit.runtime.platforms import CPU, CUDA
-from prejit.runtime.records import Blob, Constant, Kernel, Plan, Signature
-from prejit.runtime.schedule import Schedule, stage_devices
 
 
 class Library:

@@ -13,8 +13,8 @@ from collections.abc import MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from prejit.runtime import homes
+from prejit.runtime.format.records import Part
 from prejit.runtime.opening import Opened, opened
-from prejit.runtime.records import Part
 
 MAX_PARTS = 20_000
 MAX_DEPTH = 200

@@ -13,9 +13,9 @@ from prejit.runtime import adapter, arrays
 from prejit.runtime.adapter import Array, Device, Host
 from prejit.runtime.dtypes import numpy_dtype, type_text
 from prejit.runtime.errors import IncompatibleError
+from prejit.runtime.format.records import Kernel, Port
 from prejit.runtime.placing import Placement
 from prejit.runtime.platforms import CPU
-from prejit.runtime.records import Kernel, Port
 
 Launch = Callable[[Sequence[Array]], list[Array]]
 

@@ -10,8 +10,8 @@ import numpy as np
 from prejit.runtime import adapter, dtypes
 from prejit.runtime.adapter import Array, Host
 from prejit.runtime.errors import ArgumentError
+from prejit.runtime.format.records import Leaf
 from prejit.runtime.placing import Index, Placement
-from prejit.runtime.records import Leaf
 
 _SCALARS = (bool, int, float, complex)
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}

@@ -12,9 +12,9 @@ from prejit.runtime.adapter import Array, Shortcut
 from prejit.runtime.dispatch import epoch
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.executor import Executor, Library
+from prejit.runtime.format.records import Variant
 from prejit.runtime.parameters import Call, Parameters
 from prejit.runtime.placing import Placement
-from prejit.runtime.records import Variant
 from prejit.runtime.trees import Trees
 from prejit.sharding.spec import Shape, Sharding
 

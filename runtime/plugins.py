@@ -9,8 +9,8 @@ from typing import Any
 from prejit.runtime import adapter, build_options
 from prejit.runtime.adapter import Client, Device, Executable
 from prejit.runtime.errors import IncompatibleError
+from prejit.runtime.format.records import Kernel
 from prejit.runtime.platforms import TPU
-from prejit.runtime.records import Kernel
 
 _jax: Any = importlib.import_module("jaxlib._jax")
 

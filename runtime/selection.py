@@ -8,11 +8,11 @@ from typing import Any
 from prejit.errors import UsageError, suggest
 from prejit.runtime import adapter, arrays, clients, cluster, hosts, platforms
 from prejit.runtime.adapter import Device
-from prejit.runtime.bundle import Bundle
-from prejit.runtime.consistency import MAX_LOCAL_DEVICES
 from prejit.runtime.errors import IncompatibleError
+from prejit.runtime.format.bundle import Bundle
+from prejit.runtime.format.consistency import MAX_LOCAL_DEVICES
+from prejit.runtime.format.records import Requirements, Variant
 from prejit.runtime.io import wheels
-from prejit.runtime.records import Requirements, Variant
 
 _id = operator.attrgetter("id")
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from prejit.runtime import revival
 from prejit.runtime.fingerprints import Fingerprint, record
-from prejit.runtime.records import Node, Part
+from prejit.runtime.format.records import Node, Part
 
 
 class StandIn(tuple[Any, ...]):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prejit.runtime import adapter
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.records import Node, Signature
+from prejit.runtime.format.records import Node, Signature
 
 if TYPE_CHECKING:
     from prejit.runtime.classes import Classes

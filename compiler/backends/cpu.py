@@ -16,7 +16,7 @@ from prejit.errors import UsageError
 from prejit.releases import TESTED
 from prejit.runtime import platforms
 from prejit.runtime.features import has_feature
-from prejit.runtime.records import Options
+from prejit.runtime.format.records import Options
 
 CORES_OPTION = "prejit_cpu_cores"
 STRIP_OPTION = "prejit_cpu_strip"

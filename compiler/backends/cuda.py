@@ -25,7 +25,7 @@ from prejit.compiler.target import Target
 from prejit.errors import UsageError
 from prejit.runtime import gpus, nvidia, platforms
 from prejit.runtime.build_options import Settings
-from prejit.runtime.records import COLLECTIVES, Options
+from prejit.runtime.format.records import COLLECTIVES, Options
 
 if TYPE_CHECKING:
     from prejit.compiler.codegen import hlo

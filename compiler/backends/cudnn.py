@@ -13,7 +13,7 @@ from prejit import releases
 from prejit.compiler.backends.cuda_toolkit import installed_cuda
 from prejit.compiler.backends.interface import version
 from prejit.runtime import nvidia
-from prejit.runtime.records import Options
+from prejit.runtime.format.records import Options
 
 if TYPE_CHECKING:
     from prejit.compiler.codegen import hlo

@@ -9,9 +9,9 @@ from prejit.compiler.adapter import xla
 from prejit.compiler.target import Target
 from prejit.errors import Error
 from prejit.runtime.build_options import Settings
+from prejit.runtime.format.records import Options
 from prejit.runtime.io.wheels import find_file as find_file
 from prejit.runtime.io.wheels import version as version
-from prejit.runtime.records import Options
 from prejit.sharding.spec import Shape
 
 if TYPE_CHECKING:

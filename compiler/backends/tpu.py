@@ -16,7 +16,7 @@ from prejit.compiler.backends.interface import Backend, find_file, install_comma
 from prejit.compiler.target import Target
 from prejit.runtime import platforms
 from prejit.runtime.build_options import MOST_TPU_PARAMETERS
-from prejit.runtime.records import Options
+from prejit.runtime.format.records import Options
 from prejit.sharding.spec import Shape
 
 _LIBRARY = "libtpu/libtpu.so"

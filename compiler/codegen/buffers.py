@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from prejit.compiler.codegen import loops
 from prejit.compiler.codegen.hlo import Array, Instruction, Module, arrays
-from prejit.runtime.records import Buffer
+from prejit.runtime.format.records import Buffer
 
 _KEPT = 10
 

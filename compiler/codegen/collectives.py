@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from prejit.compiler.codegen import loops
 from prejit.compiler.codegen.hlo import Array, Instruction, Module, arrays, numbers
-from prejit.runtime.records import COLLECTIVES, Collective
+from prejit.runtime.format.records import COLLECTIVES, Collective
 
 _ACROSS_SLICES = r'_xla_megascale_transfer_type="(\w+)"'
 _MEETING = r'_xla_host_transfer_rendezvous="([^"]*)"'

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from prejit.compiler.codegen.job import Binary, Job, Outcome
 from prejit.compiler.target import Target
 from prejit.errors import Error
-from prejit.runtime import codec
-from prejit.runtime.records import Analysis, Options, Port, Requirements
+from prejit.runtime.format import codec
+from prejit.runtime.format.records import Analysis, Options, Port, Requirements
 
 _JOBS, _OUTCOMES = b"prejit jobs 1\n", b"prejit outcomes 1\n"
 _LENGTH = 8

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from prejit.compiler.target import Target
-from prejit.runtime.records import Analysis, Options, Port, Requirements
+from prejit.runtime.format.records import Analysis, Options, Port, Requirements
 
 
 @dataclass(frozen=True)

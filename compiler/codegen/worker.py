@@ -15,7 +15,7 @@ from prejit.compiler.codegen.job import Binary, Job, Outcome
 from prejit.compiler.target import Target
 from prejit.errors import Error, UsageError
 from prejit.runtime import build_options, platforms
-from prejit.runtime.records import Analysis, Memory, Options, Port, Requirements
+from prejit.runtime.format.records import Analysis, Memory, Options, Port, Requirements
 from prejit.sharding import gspmd, mlir, signature
 from prejit.sharding.collection import Collection, Value, collect, find_entry
 from prejit.sharding.spec import Mesh, Sharding

@@ -13,7 +13,7 @@ from prejit.compiler.frontend import signatures
 from prejit.compiler.frontend.filtering import is_array
 from prejit.compiler.frontend.program import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall, ProgramError
 from prejit.compiler.frontend.signatures import Static
-from prejit.runtime import codec
+from prejit.runtime.format import codec
 
 _extern = jax.extend.core.Primitive("extern")
 _extern.multiple_results = True

@@ -28,7 +28,7 @@ from prejit.compiler.frontend.meshes import MeshRequest
 from prejit.compiler.frontend.program import Lowering, Program, ProgramError
 from prejit.compiler.frontend.signatures import Snapshot, Static, StaticResult
 from prejit.compiler.target import Target
-from prejit.runtime.records import Signature
+from prejit.runtime.format.records import Signature
 
 _SURELY_FIT = 10_000
 

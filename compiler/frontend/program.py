@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.target import Target
 from prejit.errors import Error
-from prejit.runtime.records import Signature
+from prejit.runtime.format.records import Signature
 
 EXTERN_CALL = "prejit.extern"
 """The custom call that stands for a symbol until linking. Its `backend_config` is the name."""

@@ -15,9 +15,10 @@ import numpy as np
 
 from prejit.compiler.frontend.program import ProgramError
 from prejit.errors import BuildWarning
-from prejit.runtime import archive, codec, dtypes, fingerprints
+from prejit.runtime import dtypes, fingerprints
 from prejit.runtime.fingerprints import Fingerprint
-from prejit.runtime.records import Leaf, Node, Parameter, Part, Signature
+from prejit.runtime.format import archive, codec
+from prejit.runtime.format.records import Leaf, Node, Parameter, Part, Signature
 from prejit.runtime.statics import static_text
 from prejit.runtime.trees import MAX_DEPTH
 

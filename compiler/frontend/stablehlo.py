@@ -9,7 +9,7 @@ from prejit.compiler.frontend import convention, declarations
 from prejit.compiler.frontend.program import Lowering, Program, ProgramError
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
-from prejit.runtime.records import Leaf, Node, Signature
+from prejit.runtime.format.records import Leaf, Node, Signature
 from prejit.sharding import mlir, shardy, signature
 from prejit.sharding.collection import Collection, Value, collect, find_entry
 from prejit.sharding.spec import Mesh, Shape

@@ -14,8 +14,8 @@ from typing import Any
 from prejit.compiler.config import VirtualDevice
 from prejit.compiler.options import OptionSet
 from prejit.errors import Error, UsageError
+from prejit.runtime.format.records import Options
 from prejit.runtime.io.files import StrPath, write_atomically
-from prejit.runtime.records import Options
 
 VERSION = 1
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from prejit.runtime import platforms
-from prejit.runtime.records import Options
+from prejit.runtime.format.records import Options
 
 STEADY, STARTUP = "steady", "startup"
 GOALS = STEADY, STARTUP

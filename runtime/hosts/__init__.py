@@ -4,8 +4,8 @@ import importlib
 from collections.abc import Sequence
 from typing import Any, Protocol, cast
 
+from prejit.runtime.format.records import Requirements
 from prejit.runtime.platforms import CPU
-from prejit.runtime.records import Requirements
 
 
 class Host(Protocol):

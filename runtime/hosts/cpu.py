@@ -7,8 +7,8 @@ from typing import Any
 from prejit.runtime import adapter
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.features import has_feature
+from prejit.runtime.format.records import Requirements
 from prejit.runtime.io import threads
-from prejit.runtime.records import Requirements
 
 ELASTIC = True
 XLA_NAME = "Host"

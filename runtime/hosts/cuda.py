@@ -9,10 +9,10 @@ from prejit import releases
 from prejit.runtime import adapter, arrays, clients, cluster, forks, gpus, nvidia, plugins
 from prejit.runtime.adapter import Client, Device
 from prejit.runtime.errors import IncompatibleError
+from prejit.runtime.format.records import Requirements
 from prejit.runtime.gpus import Gpu, visible_gpus
 from prejit.runtime.io import wheels
 from prejit.runtime.platforms import CUDA
-from prejit.runtime.records import Requirements
 
 ELASTIC = False
 XLA_NAME = "CUDA"

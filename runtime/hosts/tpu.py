@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from prejit.runtime import plugins
-from prejit.runtime.records import Requirements
+from prejit.runtime.format.records import Requirements
 
 ELASTIC = False
 XLA_NAME = "tpu"

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from prejit.compiler.results import BuildError
     from prejit.compiler.target import Target
     from prejit.reports import check
-    from prejit.runtime.bundle import Bundle
+    from prejit.runtime.format.bundle import Bundle
 
 __version__ = "0.1.0"
 

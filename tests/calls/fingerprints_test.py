@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from prejit.runtime import codec
 from prejit.runtime.fingerprints import Fingerprint, difference, fingerprint, record
-from prejit.runtime.records import Part
+from prejit.runtime.format import codec
+from prejit.runtime.format.records import Part
 from prejit.runtime.revival import revive
 from tests.calls import specimens
 from tests.support import process

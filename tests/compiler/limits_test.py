@@ -5,7 +5,7 @@ import pytest
 
 import prejit
 from prejit.compiler import codegen, layouts
-from prejit.runtime import archive, consistency
+from prejit.runtime.format import archive, consistency
 from tests.differential.comparison import WIDE
 
 MESH = {f"axis{number}": 2 if number < 2 else 1 for number in range(11)}

@@ -16,7 +16,7 @@ import prejit
 from prejit import runtime
 from prejit.compiler.objects import open_file
 from prejit.reports import text
-from prejit.runtime import archive
+from prejit.runtime.format import archive
 from tests.support import process
 from tests.support.bundles import with_manifest
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import prejit
-from prejit.runtime.schedule import schedule
+from prejit.runtime.format.schedule import schedule
 from tests.placement.plans import normal
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

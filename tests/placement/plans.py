@@ -6,7 +6,7 @@ import numpy as np
 import prejit
 from prejit import runtime
 from prejit.compiler import staging
-from prejit.runtime.schedule import schedule
+from prejit.runtime.format.schedule import schedule
 
 LEVELS = "cpu:x86-64-v3+cpu:x86-64-v2"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from prejit import runtime
-from prejit.runtime.bundle import Bundle
+from prejit.runtime.format.bundle import Bundle
 
 if "BUNDLE" not in os.environ:
     pytest.skip("reads what Bazel's rules built: use ./bazelw test", allow_module_level=True)

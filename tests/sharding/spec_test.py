@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from prejit.runtime import codec
+from prejit.runtime.format import codec
 from prejit.sharding import Mesh, Sharding, ShardingError
 from tests.support import process
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from prejit.runtime.records import Kernel, Plan, Port, Stage
+from prejit.runtime.format.records import Kernel, Plan, Port, Stage
 
 
 class Site(NamedTuple):

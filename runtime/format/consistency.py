@@ -6,7 +6,7 @@ Digests catch damage. These catch a writer's mistakes, before they become an `In
 from collections.abc import Iterator
 from typing import Any
 
-from prejit.runtime.records import Manifest, Plan, Report, Signature, Variant
+from prejit.runtime.format.records import Manifest, Plan, Report, Signature, Variant
 
 MAX_DEVICES = 1 << 20
 MAX_LOCAL_DEVICES = 2048
