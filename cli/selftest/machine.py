@@ -6,7 +6,7 @@ from typing import NamedTuple
 from prejit.compiler import catalogue
 from prejit.compiler.target import Target
 from prejit.errors import Error
-from prejit.runtime import gpus
+from prejit.runtime.devices import gpus
 from prejit.runtime.hosts import tpu
 from prejit.runtime.platforms import CPU, CUDA, TPU
 

@@ -15,7 +15,7 @@ from prejit.compiler.target import Target
 from prejit.errors import UsageError
 from prejit.releases import TESTED
 from prejit.runtime import platforms
-from prejit.runtime.features import has_feature
+from prejit.runtime.devices.cpu_features import has_feature
 from prejit.runtime.format.records import Options
 
 CORES_OPTION = "prejit_cpu_cores"

@@ -23,8 +23,9 @@ from prejit.compiler.backends.interface import (
 )
 from prejit.compiler.target import Target
 from prejit.errors import UsageError
-from prejit.runtime import gpus, nvidia, platforms
+from prejit.runtime import platforms
 from prejit.runtime.build_options import Settings
+from prejit.runtime.devices import gpus, nvidia
 from prejit.runtime.format.records import COLLECTIVES, Options
 
 if TYPE_CHECKING:

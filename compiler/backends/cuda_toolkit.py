@@ -6,7 +6,7 @@ import re
 import subprocess
 
 from prejit.compiler.backends.interface import find_file, version
-from prejit.runtime.nvidia import CUDAS, Cuda
+from prejit.runtime.devices.nvidia import CUDAS, Cuda
 
 _PTXAS, _LIBDEVICE = "bin/ptxas", "nvvm/libdevice/libdevice.10.bc"
 _TOOLS = (_PTXAS, _LIBDEVICE, "bin/nvlink")  # CUDA 12's wheel lacks the last, and XLA does without.

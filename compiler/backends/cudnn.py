@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 from prejit import releases
 from prejit.compiler.backends.cuda_toolkit import installed_cuda
 from prejit.compiler.backends.interface import version
-from prejit.runtime import nvidia
+from prejit.runtime.devices import nvidia
 from prejit.runtime.format.records import Options
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from prejit.runtime import adapter
+from prejit.runtime.devices.cpu_features import has_feature
 from prejit.runtime.errors import IncompatibleError
-from prejit.runtime.features import has_feature
 from prejit.runtime.format.records import Requirements
 from prejit.runtime.io import threads
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from prejit import releases
-from prejit.runtime import adapter, arrays, clients, cluster, forks, gpus, nvidia, plugins
+from prejit.runtime import adapter, arrays, clients, cluster, forks, plugins
 from prejit.runtime.adapter import Client, Device
+from prejit.runtime.devices import gpus, nvidia
+from prejit.runtime.devices.gpus import Gpu, visible_gpus
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Requirements
-from prejit.runtime.gpus import Gpu, visible_gpus
 from prejit.runtime.io import wheels
 from prejit.runtime.platforms import CUDA
 

@@ -17,7 +17,7 @@ are recorded and not run: it shows what is launched and where, and nothing about
 import subprocess
 from pathlib import Path
 
-from prejit.runtime import nvidia
+from prejit.runtime.devices import nvidia
 from prejit.runtime.io import wheels
 
 _ROUTINES = "cublas", "cudnn", "cufft", "cusolver", "cusparse", "nccl"

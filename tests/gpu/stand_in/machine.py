@@ -4,7 +4,7 @@ import os
 import textwrap
 from typing import NamedTuple
 
-from prejit.runtime import nvidia
+from prejit.runtime.devices import nvidia
 from tests.support import process
 
 # What every script starts with.

@@ -1,0 +1,1 @@
+"""Finds out what hardware and drivers this machine has, without opening a device."""
