@@ -16,9 +16,9 @@ from prejit.compiler.wiring import Wiring
 from prejit.errors import BuildWarning, Error, suggest
 from prejit.runtime.dtypes import type_text
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.fingerprints import Fingerprint, record
 from prejit.runtime.format import codec
 from prejit.runtime.format.records import Signature
+from prejit.runtime.statics.fingerprints import Fingerprint, record
 from prejit.sharding import mlir, signature
 
 

@@ -8,13 +8,14 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.runtime import adapter, homes, revival, stand_ins, trees
+from prejit.runtime import adapter, stand_ins, trees
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.fingerprints import Difference, Fingerprint, difference, show
 from prejit.runtime.format.records import Node, Part
-from prejit.runtime.opening import has_methods
 from prejit.runtime.stand_ins import StandIn
-from prejit.runtime.statics import static_text
+from prejit.runtime.statics import origins, reconstruction
+from prejit.runtime.statics.fingerprints import Difference, Fingerprint, difference, show
+from prejit.runtime.statics.introspection import has_methods
+from prejit.runtime.statics.static_text import static_text
 
 
 class Classes:
@@ -78,7 +79,7 @@ class Classes:
     def make(self, node: Node, children: list[Any], proved: dict[int, Any]) -> Any:
         """A result that no argument gives the class of."""
         if node.kind == "static":
-            return revival.revive_or_keep(self.stored(node.value), proved)
+            return reconstruction.revive_or_keep(self.stored(node.value), proved)
         if node.cls >= 0 and (real := self._real(node, children, proved)) is not None:
             return real
         if node.kind in ("namedtuple", "object"):
@@ -93,13 +94,13 @@ class Classes:
 
     def _real(self, node: Node, children: list[Any], proved: dict[int, Any]) -> Any:
         stored = self.stored(node.cls)
-        cls = proved.get(node.cls) or revival.find(stored.opened())
+        cls = proved.get(node.cls) or reconstruction.find(stored.opened())
         if not isinstance(cls, type) or self._class_difference(node, cls, proved):
             return None
         if node.kind == "namedtuple":
             return tuple.__new__(cls, children) if getattr(cls, "_fields", 0) == node.keys else None
         try:
-            static = revival.revive_or_keep(self.stored(node.value), proved)
+            static = reconstruction.revive_or_keep(self.stored(node.value), proved)
             real = trees.join((cls, static), children)
             if self._compare(
                 node.value, adapter.tree_registry().flatten_one_level(real)[1], proved
@@ -115,7 +116,7 @@ class Classes:
             return False
         if node.kind != "namedtuple":
             return True
-        own = homes.find(self._parts[node.cls].home)
+        own = origins.find(self._parts[node.cls].home)
         return own is None or own is cls or cls.__name__ == node.label
 
     def _check_class(
@@ -129,8 +130,8 @@ class Classes:
 
     def _class_difference(self, node: Node, cls: Any, proved: dict[int, Any]) -> Difference | None:
         """A node's class is part of the program, as the function is, so its name will do."""
-        home = cls.opened().home if type(cls) is Fingerprint else homes.home(cls)
-        is_named = homes.find(home) is cls if isinstance(cls, type) else "<locals>" not in home
+        home = cls.opened().home if type(cls) is Fingerprint else origins.home(cls)
+        is_named = origins.find(home) is cls if isinstance(cls, type) else "<locals>" not in home
         if home != self._parts[node.cls].home or not is_named:
             return self._compare(node.cls, cls, proved)
         if isinstance(cls, type):
@@ -196,7 +197,7 @@ def _is_reordered(node: Node, value: Any) -> bool:
 
 def _literal(text: Any) -> Any:
     try:
-        key = revival.literal(text)
+        key = reconstruction.literal(text)
         hash(key)
     except (ValueError, TypeError, SyntaxError):
         return text

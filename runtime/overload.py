@@ -56,7 +56,7 @@ class Overload:
         except ValueError as error:
             raise library.bundle.damaged(str(error)) from None
         if any(part.kind == "unknown" for part in self.signature.parts):
-            from prejit.runtime.fingerprints import BUILT_HERE
+            from prejit.runtime.statics.fingerprints import BUILT_HERE
 
             plan = library.bundle.plan(variant, index)
             code = tuple(kernel.module for kernel in plan.kernels), plan.constants

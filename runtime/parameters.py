@@ -175,10 +175,10 @@ class Parameters:
 
     def _default(self, name: str) -> Any:
         if name in self._defaults:
-            from prejit.runtime import revival
+            from prejit.runtime.statics import reconstruction
 
             with contextlib.suppress(LookupError):
-                return revival.revive(self._trees.classes.stored(self._defaults[name]))
+                return reconstruction.revive(self._trees.classes.stored(self._defaults[name]))
         raise ArgumentError(f"argument {name} is missing. It takes {self}.")
 
     def _other_default(self, argument: Argument) -> str:
@@ -186,7 +186,7 @@ class Parameters:
         name, node = argument.name, argument.tree.node
         if self._defaults.get(name, node.value) == node.value:
             return ""
-        from prejit.runtime.fingerprints import difference
+        from prejit.runtime.statics.fingerprints import difference
 
         built, default = map(self._trees.classes.stored, (node.value, self._defaults[name]))
         if not difference(built, default):

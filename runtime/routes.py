@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter, homes
-from prejit.runtime.fingerprints import Fingerprint, difference, fingerprint, originals
+from prejit.runtime import adapter
 from prejit.runtime.repeater import Made, Repeater
+from prejit.runtime.statics import origins
+from prejit.runtime.statics.fingerprints import Fingerprint, difference, fingerprint, originals
 from prejit.runtime.trees import UNFLATTENABLE
 
 MAX_ROUTES = 16
@@ -45,7 +46,7 @@ def _is_doubtful(value: Any) -> bool:
         return bool(value == 0)  # Either sign of zero.
     if isinstance(value, _LOOSELY_EQUAL) or hasattr(value, "__array__"):
         return True
-    return not homes.is_library(type(value).__module__)
+    return not origins.is_library(type(value).__module__)
 
 
 def _cannot_change(value: Any) -> bool:

@@ -6,9 +6,9 @@ import keyword
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from prejit.runtime import revival
-from prejit.runtime.fingerprints import Fingerprint, record
 from prejit.runtime.format.records import Node, Part
+from prejit.runtime.statics import reconstruction
+from prejit.runtime.statics.fingerprints import Fingerprint, record
 
 
 class StandIn(tuple[Any, ...]):
@@ -75,7 +75,7 @@ def _carrying(
 
 
 def _static_field(stored: Fingerprint) -> property:
-    return property(lambda _: revival.revive_or_keep(stored))
+    return property(lambda _: reconstruction.revive_or_keep(stored))
 
 
 @functools.cache

@@ -45,7 +45,7 @@ class Leaf(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One object in a fingerprint. See `prejit.runtime.fingerprints`.
+    """One object in a fingerprint. See `prejit.runtime.statics.fingerprints`.
 
     Attributes:
         kind: What sort of object it is, or `unknown`.

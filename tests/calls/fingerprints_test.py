@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from prejit.runtime.fingerprints import Fingerprint, difference, fingerprint, record
 from prejit.runtime.format import codec
 from prejit.runtime.format.records import Part
-from prejit.runtime.revival import revive
+from prejit.runtime.statics.fingerprints import Fingerprint, difference, fingerprint, record
+from prejit.runtime.statics.reconstruction import revive
 from tests.calls import specimens
 from tests.support import process
 
@@ -49,7 +49,7 @@ def test_the_fingerprints_that_a_release_stored_hold_on_any_python_and_jax(twice
 def test_paths_line_numbers_and_the_hash_seed_play_no_part(tmp_path):
     script = """
         import sys, specimens
-        from prejit.runtime.fingerprints import record
+        from prejit.runtime.statics.fingerprints import record
         print(record([value for pair in specimens.pairs().values() for value in pair]))
         """
     found = []

@@ -7,7 +7,7 @@ import types
 import jax
 import numpy as np
 
-from prejit.runtime.statics import static_text
+from prejit.runtime.statics.static_text import static_text
 from tests.support import process
 
 

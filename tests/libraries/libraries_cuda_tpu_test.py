@@ -11,7 +11,7 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.runtime.fingerprints import difference, fingerprint
+from prejit.runtime.statics.fingerprints import difference, fingerprint
 from tests.support import process
 from tests.support.bundles import assert_same, load
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import homes
+from prejit.runtime.statics import origins
 
 LITERALS = {type(None), bool, int, float, complex, str, bytes, type(...)}
 
@@ -71,7 +71,7 @@ def opened(value: Any) -> Opened:
 
 def has_methods(cls: type) -> bool:
     """Whether a class, or one that it inherits from, defines anything but its fields."""
-    return any(_members(each) for each in cls.__mro__ if not homes.is_library(each.__module__))
+    return any(_members(each) for each in cls.__mro__ if not origins.is_library(each.__module__))
 
 
 def _open(value: Any) -> Opened:
@@ -84,11 +84,11 @@ def _open(value: Any) -> Opened:
     if found := _numeric(value) or _of_jax(value):
         return found
     if isinstance(value, types.ModuleType):
-        if homes.is_library(value.__name__):
+        if origins.is_library(value.__name__):
             return Opened("module", value.__name__)
         return Opened("module", "", _attributes(value))
-    if names := homes.public_names(value):
-        return Opened("library", names[0].replace(":", "."), {}, names, homes.home(value))
+    if names := origins.public_names(value):
+        return Opened("library", names[0].replace(":", "."), {}, names, origins.home(value))
     if isinstance(value, type):
         return _class(value)
     if cls is types.FunctionType:
@@ -150,7 +150,7 @@ def _numeric(value: Any) -> Opened | None:
     jax = sys.modules.get("jax")
     if isinstance(value, np.dtype) or (isinstance(value, type) and _is_scalar_type(value)):
         name = str(np.dtype(value))
-        return Opened("dtype", name, home=homes.home(value) if isinstance(value, type) else "")
+        return Opened("dtype", name, home=origins.home(value) if isinstance(value, type) else "")
     kind = "scalar" if isinstance(value, np.generic) else "array"
     if jax and isinstance(value, jax.core.Tracer):
         return Opened("unknown", "a tracer")
@@ -172,7 +172,7 @@ def _numeric(value: Any) -> Opened | None:
 
 def _is_scalar_type(cls: type) -> bool:
     """Whether it is such as `np.float32` or `jnp.float32`."""
-    if not homes.is_library(cls.__module__):
+    if not origins.is_library(cls.__module__):
         return False
     return cls in np.sctypeDict.values() or isinstance(vars(cls).get("dtype"), np.dtype)
 
@@ -180,7 +180,7 @@ def _is_scalar_type(cls: type) -> bool:
 def _of_jax(value: Any) -> Opened | None:
     """Opens JAX's own objects by their public attributes, which releases agree on."""
     cls = type(value)
-    if cls.__module__.partition(".")[0] not in ("jax", "jaxlib") or homes.public_names(value):
+    if cls.__module__.partition(".")[0] not in ("jax", "jaxlib") or origins.public_names(value):
         return None
     name = cls.__name__
     if name == "Traceback":  # It holds nothing but paths and line numbers.
@@ -200,8 +200,8 @@ def _of_jax(value: Any) -> Opened | None:
 
 
 def _class(cls: type) -> Opened:
-    where = homes.home(cls)
-    if homes.is_library(cls.__module__) and not cls.__flags__ & _HEAP_TYPE:
+    where = origins.home(cls)
+    if origins.is_library(cls.__module__) and not cls.__flags__ & _HEAP_TYPE:
         return Opened("library", cls.__name__, {}, (where,), where)
     fields = {"bases": cls.__bases__, **_members(cls)}
     if declared := getattr(cls, "__dataclass_fields__", None):
@@ -242,7 +242,7 @@ def _is_generated(member: Any) -> bool:
 
 def _function(function: types.FunctionType) -> Opened:
     """Its code, and every value that the code can name. A library's code is taken on trust."""
-    from prejit.runtime import bytecode
+    from prejit.runtime.statics import bytecode
 
     code, module = function.__code__, function.__globals__.get("__name__", "")
     fields: dict[str, Any] = {}
@@ -254,7 +254,7 @@ def _function(function: types.FunctionType) -> Opened:
     for name, default in {**defaults, **(function.__kwdefaults__ or {})}.items():
         fields[f"default {name}"] = default
     where = f"{module}:{code.co_qualname}"
-    if homes.is_library(module):
+    if origins.is_library(module):
         for key in (f"closure {each}" for each in bytecode.rebinds(code)):
             if type(fields.get(key)) is int:  # An Optax schedule's first call converts it.
                 fields[key] = float(fields[key])
@@ -270,11 +270,11 @@ def _function(function: types.FunctionType) -> Opened:
 
 def _library_proofs(function: types.FunctionType, where: str) -> tuple[str, ...]:
     """Its package and its name, and its code as well if another function may have that name."""
-    from prejit.runtime import bytecode
+    from prejit.runtime.statics import bytecode
 
     module, _, qualified = where.partition(":")
     name = f"{module.partition('.')[0]}:{qualified}"
-    outer = homes.find(where.partition(".<locals>")[0])
+    outer = origins.find(where.partition(".<locals>")[0])
     while hasattr(outer, "__wrapped__"):
         outer = outer.__wrapped__
     inside = bytecode.nested(outer.__code__) if hasattr(outer, "__code__") else ()
@@ -292,7 +292,7 @@ def _with_orders(fields: dict[str, Any]) -> dict[str, Any]:
 def _read(name: str, value: Any, attributes: Iterable[str]) -> tuple[str, Any]:
     """Follows `config.scale` into the user's own module, so that the rest of it plays no part."""
     for attribute in attributes:
-        if not isinstance(value, types.ModuleType) or homes.is_library(value.__name__):
+        if not isinstance(value, types.ModuleType) or origins.is_library(value.__name__):
             break
         name, value = f"{name}.{attribute}", vars(value).get(attribute)
     return name, value
@@ -316,12 +316,12 @@ def _wrapper(value: Any) -> Opened | None:
         return Opened("wrapper", "mappingproxy", {"items": dict(value)})
     if cls is weakref.ref:
         return Opened("wrapper", "weakref", {"target": value()})
-    if isinstance(value, os.PathLike) and homes.is_library(cls.__module__):
+    if isinstance(value, os.PathLike) and origins.is_library(cls.__module__):
         return Opened("wrapper", "path", {"text": os.fspath(value)})
     if f"{cls.__module__}.{cls.__name__}" in _STATELESS:
         return Opened("wrapper", cls.__name__)
     if cls is object:  # A marker, which is nothing but its identity.
-        if names := homes.names_anywhere(value):
+        if names := origins.names_anywhere(value):
             return Opened("marker", names[0].replace(":", "."), {}, names, names[0])
         return Opened("unknown", "an object() that is no module's constant")
     return None
@@ -341,7 +341,7 @@ def _instance(value: Any) -> Opened:
     if _has_only_attributes(cls):
         if not attributes and (name := _constant_name(value)):
             return Opened("marker", name, fields, home=f"{cls.__module__}:{name}")
-        runs = callable(value) and not homes.is_library(cls.__module__)
+        runs = callable(value) and not origins.is_library(cls.__module__)
         return Opened("object", cls.__name__, _with_orders(fields) if runs else fields)
     # Native code holds its state. Only what it would give to `copy` tells that, and may refuse.
     reduced = copyreg.dispatch_table.get(cls, lambda each: each.__reduce_ex__(4))(value)
@@ -359,7 +359,7 @@ def _constant_name(value: Any) -> str:
         return ""
     own = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     names = [name for name, each in list(own.items()) if each is value]
-    return min((n for n in names if n.isupper() or homes.is_library(cls.__module__)), default="")
+    return min((n for n in names if n.isupper() or origins.is_library(cls.__module__)), default="")
 
 
 def _has_only_attributes(cls: type) -> bool:

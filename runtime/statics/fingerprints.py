@@ -12,9 +12,9 @@ import collections
 from collections.abc import MutableMapping, Sequence
 from typing import Any, NamedTuple
 
-from prejit.runtime import homes
 from prejit.runtime.format.records import Part
-from prejit.runtime.opening import Opened, opened
+from prejit.runtime.statics import origins
+from prejit.runtime.statics.introspection import Opened, opened
 
 MAX_PARTS = 20_000
 MAX_DEPTH = 200
@@ -219,9 +219,9 @@ def _is_installed_copy(left: Opened, right: Opened) -> bool:
 
 def _is_namesake(stored: Opened, given: Any) -> bool:
     """Whether it is a second class beside the stored one, which `isinstance` would tell from it."""
-    if stored.kind != "class" or not isinstance(given, type) or homes.home(given) == stored.home:
+    if stored.kind != "class" or not isinstance(given, type) or origins.home(given) == stored.home:
         return False
-    own = homes.find(stored.home)
+    own = origins.find(stored.home)
     return isinstance(own, type) and own is not given and own.__name__ == given.__name__
 
 

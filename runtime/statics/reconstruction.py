@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter, dtypes, homes
-from prejit.runtime.fingerprints import Fingerprint, difference
-from prejit.runtime.opening import BASES, ORDER, Opened
+from prejit.runtime import adapter, dtypes
+from prejit.runtime.statics import origins
+from prejit.runtime.statics.fingerprints import Fingerprint, difference
+from prejit.runtime.statics.introspection import BASES, ORDER, Opened
 
 _NOTHING: Mapping[int, Any] = types.MappingProxyType({})
 _SEQUENCES = {
@@ -55,7 +56,7 @@ def _made(stored: Fingerprint, known: dict[int, Any]) -> Any:
     if stored.index not in known:
         part = stored.opened()
         if part.kind == "function" and (outer := part.home.partition(".<locals>"))[1]:
-            known[stored.index] = _closure(stored, homes.find(outer[0]), known)
+            known[stored.index] = _closure(stored, origins.find(outer[0]), known)
         elif part.kind == "function" and part.home.endswith("<lambda>"):
             same = (each for each in _lambdas(part.home) if not difference(stored, each))
             known[stored.index] = next(same)
@@ -88,7 +89,7 @@ def _closure(stored: Fingerprint, outer: Any, known: dict[int, Any]) -> Any:
     """A function that is defined inside an imported one, with its closure and its defaults."""
     import inspect
 
-    from prejit.runtime import bytecode
+    from prejit.runtime.statics import bytecode
 
     part, outer = stored.opened(), inspect.unwrap(outer)
     held = _all_made({n: each for n, each in part.fields.items() if "global " not in n}, known)
@@ -112,7 +113,7 @@ def _closure(stored: Fingerprint, outer: Any, known: dict[int, Any]) -> Any:
 def find(part: Opened) -> Any:
     """The class or the function that a part names, or None if its module is not imported."""
     for home in (*part.proofs, part.home):
-        if (found := homes.find(home)) is not None:
+        if (found := origins.find(home)) is not None:
             return found
     if part.kind == "dtype":
         return dtypes.numpy_dtype(part.text)
@@ -152,7 +153,7 @@ def _joined(part: Opened, fields: dict[str, Any]) -> Any:
         ),
     }
     if (kind, text) == ("wrapper", "FlaxId"):  # A module's serial number, of which any will do.
-        return homes.find("flax.ids:uuid")()
+        return origins.find("flax.ids:uuid")()
     if kind == "native" and fields["class"] in (range, slice):
         return fields["class"](*fields["state"][0])
     return makers[kind]() if kind in makers else literal(text)
