@@ -21,7 +21,7 @@ from typing import IO, Any
 import numpy as np
 
 from prejit.errors import Error, UsageError
-from prejit.runtime.dtypes import numpy_dtype
+from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.io.files import write_atomically
 

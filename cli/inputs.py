@@ -11,7 +11,7 @@ import numpy as np
 from prejit.cli import arrays
 from prejit.cli.arrays import Array
 from prejit.errors import suggest
-from prejit.runtime import dtypes
+from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
 

@@ -15,7 +15,7 @@ from prejit.cli import arrays, inputs, paths, terminal
 from prejit.cli.arrays import Array
 from prejit.errors import UsageError, printable, suggest
 from prejit.reports.table import table
-from prejit.runtime import dtypes
+from prejit.runtime.calls import dtypes
 from prejit.runtime.format.records import Leaf
 
 USAGE = "run BUNDLE [INPUTS...] [--output=F] [--entry=NAME] [--target=T]"

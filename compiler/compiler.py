@@ -27,7 +27,7 @@ from prejit.compiler.target import Target
 from prejit.compiler.tuning import Tuning
 from prejit.compiler.units import make_unit
 from prejit.errors import Error, UsageError, suggest
-from prejit.runtime.dtypes import type_text
+from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.format.bundle import Blobs, Bundle
 from prejit.runtime.format.records import Signature
 from prejit.runtime.io.files import StrPath

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
-from prejit.runtime.dtypes import numpy_dtype
+from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.sharding import mlir, signature
 
 LARGE = 1 << 14

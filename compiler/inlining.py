@@ -10,7 +10,7 @@ from prejit.compiler import constants, sources, symbols, units
 from prejit.compiler.objects import Module, Unit
 from prejit.compiler.symbols import Definition, LinkError, SymbolTable
 from prejit.compiler.wiring import Wiring
-from prejit.runtime.dtypes import numpy_dtype
+from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.runtime.format import codec
 from prejit.runtime.format.bundle import Blobs
 from prejit.runtime.format.records import Constant

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.symbols import LinkError
 from prejit.errors import BuildWarning
-from prejit.runtime.dtypes import type_text
+from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.format import archive, codec
 from prejit.runtime.format.bundle import Blobs, Bundle
 from prejit.runtime.format.records import (

@@ -14,7 +14,7 @@ from prejit.compiler.objects import Object, Unit
 from prejit.compiler.target import Target
 from prejit.compiler.wiring import Wiring
 from prejit.errors import BuildWarning, Error, suggest
-from prejit.runtime.dtypes import type_text
+from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format import codec
 from prejit.runtime.format.records import Signature

@@ -11,7 +11,7 @@ from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend.program import Lowering, Piece, ProgramError
 from prejit.compiler.objects import Module, Unit
 from prejit.compiler.target import Target
-from prejit.runtime import trees
+from prejit.runtime.calls import trees
 from prejit.runtime.format import archive, codec
 from prejit.runtime.format.bundle import Blobs
 from prejit.runtime.format.records import Constant, Options, Stage

@@ -13,11 +13,11 @@ import numpy as np
 
 from prejit.compiler.frontend.program import ExternCall
 from prejit.runtime import adapter
-from prejit.runtime.dtypes import stored_type, type_text
+from prejit.runtime.calls.dtypes import stored_type, type_text
+from prejit.runtime.calls.parameters import Parameters
+from prejit.runtime.calls.trees import Match, Trees
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf, Node, Signature
-from prejit.runtime.parameters import Parameters
-from prejit.runtime.trees import Match, Trees
 
 _NUMBERS = {bool: "b", int: "iufc", float: "fc", complex: "c"}
 _STEP = re.compile(r"\['?([^\]]*?)'?\]|\.(\w+)")

@@ -14,8 +14,9 @@ from prejit.exports import lazy_exports
 
 if TYPE_CHECKING:
     from prejit.runtime.arrays import Shard, local_shards, to_dlpack, to_jax, to_numpy
+    from prejit.runtime.calls.entry import Entry
+    from prejit.runtime.calls.parameters import CallWarning
     from prejit.runtime.cluster import initialize, shutdown
-    from prejit.runtime.entry import Entry
     from prejit.runtime.errors import (
         ArgumentError,
         ClusterError,
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     )
     from prejit.runtime.handlers import register_handler, register_type
     from prejit.runtime.model import Model, load
-    from prejit.runtime.parameters import CallWarning
 
 __all__ = [
     "ArgumentError",

@@ -560,7 +560,7 @@ def read_shard(array: Array, device: Device) -> Host:
 
 def view_shard(array: Array, device: Device) -> Host:
     """One shard on a CPU, where it lies. It needs none of XLA's threads, and whole bytes."""
-    from prejit.runtime import dlpack
+    from prejit.runtime.calls import dlpack
 
     shard = _shard_first(array, device) if len(devices_of(array)) > 1 else array
     shape = sharding_of(array).shard_shape(array.aval.shape)

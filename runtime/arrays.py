@@ -11,7 +11,7 @@ import numpy as np
 
 from prejit.runtime import adapter, cluster, forks
 from prejit.runtime.adapter import Array, Device, Host
-from prejit.runtime.dtypes import type_text
+from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.errors import ArgumentError
 from prejit.sharding.spec import Sharding
 
@@ -138,7 +138,7 @@ class _Readable:
         return adapter.export_dlpack(to_dlpack(self), stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from prejit.runtime import dlpack
+        from prejit.runtime.calls import dlpack
 
         device = next(filter(is_local, adapter.devices_of(self)))
         if device.platform == "cpu":

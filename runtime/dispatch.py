@@ -16,7 +16,7 @@ import numpy as np
 
 from prejit.runtime import adapter, forks
 from prejit.runtime.adapter import Shortcut
-from prejit.runtime.trees import UNFLATTENABLE
+from prejit.runtime.calls.trees import UNFLATTENABLE
 
 FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]]
 

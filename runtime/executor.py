@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, arrays, clients, dtypes, forks, layouts, plugins
+from prejit.runtime import adapter, arrays, clients, forks, layouts, plugins
 from prejit.runtime.adapter import Array, Device, Executable
+from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.records import Blob, Constant, Kernel, Plan, Signature

@@ -11,7 +11,7 @@ import numpy as np
 
 from prejit.runtime import adapter, arrays
 from prejit.runtime.adapter import Array, Device, Host
-from prejit.runtime.dtypes import numpy_dtype, type_text
+from prejit.runtime.calls.dtypes import numpy_dtype, type_text
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Kernel, Port
 from prejit.runtime.placing import Placement

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from prejit.errors import UsageError, suggest
 from prejit.runtime import cluster, selection
-from prejit.runtime.entry import Entry
+from prejit.runtime.calls.entry import Entry
+from prejit.runtime.calls.overload import Overload, SignatureInfo
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.executor import Library
 from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.records import Variant
 from prejit.runtime.io.files import StrPath
-from prejit.runtime.overload import Overload, SignatureInfo
 
 
 class UnknownEntryError(ArgumentError, KeyError):

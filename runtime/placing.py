@@ -10,7 +10,7 @@ import numpy as np
 
 from prejit.runtime import adapter, arrays
 from prejit.runtime.adapter import Array, Device, Host
-from prejit.runtime.dtypes import numpy_dtype
+from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.runtime.format.records import Port
 from prejit.runtime.platforms import CPU
 from prejit.sharding.spec import Sharding

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prejit.runtime.adapter import Array, Shortcut
+from prejit.runtime.calls.overload import Overload
+from prejit.runtime.calls.parameters import Call
 from prejit.runtime.dispatch import Dispatch
-from prejit.runtime.overload import Overload
-from prejit.runtime.parameters import Call
 from prejit.runtime.replay import MANY_BOUND, Replay
 
 

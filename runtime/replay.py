@@ -6,11 +6,12 @@ It cannot run several stages, and it checks each bound leaf again at every call.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.runtime import adapter, cluster, leaves
+from prejit.runtime import adapter, cluster
 from prejit.runtime.adapter import Array
+from prejit.runtime.calls import leaves
+from prejit.runtime.calls.overload import Overload
+from prejit.runtime.calls.trees import UNFLATTENABLE
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.overload import Overload
-from prejit.runtime.trees import UNFLATTENABLE
 
 MANY_BOUND = 200
 """From so many bound leaves, the dispatcher's checks of them take longer than a replay."""

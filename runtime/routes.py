@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from prejit.runtime import adapter
+from prejit.runtime.calls.trees import UNFLATTENABLE
 from prejit.runtime.repeater import Made, Repeater
 from prejit.runtime.statics import origins
 from prejit.runtime.statics.fingerprints import Fingerprint, difference, fingerprint, originals
-from prejit.runtime.trees import UNFLATTENABLE
 
 MAX_ROUTES = 16
 

@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from prejit.compiler import sources
 from prejit.compiler.folding import literals
-from prejit.runtime.dtypes import numpy_dtype
+from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.sharding import signature
 
 Value: TypeAlias = "ir.Value[Any]"

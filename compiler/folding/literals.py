@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from prejit.runtime.dtypes import numpy_dtype
+from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.sharding import signature
 
 _PASSED = re.compile(r"bf16|f(16|32|64)|i1|u?i(8|16|32|64)")

@@ -15,7 +15,7 @@ from prejit.compiler.frontend import formats
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
 from prejit.errors import suggest
-from prejit.runtime.dtypes import type_text
+from prejit.runtime.calls.dtypes import type_text
 from prejit.sharding import shardy
 from prejit.sharding.collection import find_entry
 from prejit.sharding.spec import Spec

@@ -15,13 +15,13 @@ import numpy as np
 
 from prejit.compiler.frontend.program import ProgramError
 from prejit.errors import BuildWarning
-from prejit.runtime import dtypes
+from prejit.runtime.calls import dtypes
+from prejit.runtime.calls.trees import MAX_DEPTH
 from prejit.runtime.format import archive, codec
 from prejit.runtime.format.records import Leaf, Node, Parameter, Part, Signature
 from prejit.runtime.statics import fingerprints
 from prejit.runtime.statics.fingerprints import Fingerprint
 from prejit.runtime.statics.static_text import static_text
-from prejit.runtime.trees import MAX_DEPTH
 
 _KINDS: Mapping[type, str] = {
     type(None): "none",

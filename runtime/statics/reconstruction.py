@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter, dtypes
+from prejit.runtime import adapter
+from prejit.runtime.calls import dtypes
 from prejit.runtime.statics import origins
 from prejit.runtime.statics.fingerprints import Fingerprint, difference
 from prejit.runtime.statics.introspection import BASES, ORDER, Opened

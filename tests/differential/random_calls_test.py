@@ -16,7 +16,7 @@ import pytest
 
 import prejit
 from prejit import Program, runtime
-from prejit.runtime.parameters import CallWarning
+from prejit.runtime.calls.parameters import CallWarning
 from tests.differential.comparison import WIDE, assert_agree
 from tests.support.bundles import assert_same, load
 

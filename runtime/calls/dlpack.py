@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import dtypes
+from prejit.runtime.calls import dtypes
 from prejit.sharding.spec import Shape
 
 CPU, CUDA = 1, 2

@@ -1,6 +1,6 @@
 """Matches a call's pytrees against a signature's, and builds the pytree of its results.
 
-Classes and static values are left to `prejit.runtime.classes`, which most bundles never import.
+Classes and static values are left to `prejit.runtime.calls.classes`, which most bundles never import.
 """
 
 import collections
@@ -13,7 +13,7 @@ from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Node, Signature
 
 if TYPE_CHECKING:
-    from prejit.runtime.classes import Classes
+    from prejit.runtime.calls.classes import Classes
 
 MAX_DEPTH = 100
 
@@ -77,7 +77,7 @@ class Trees:
     @functools.cached_property
     def classes(self) -> "Classes":
         """What compares and makes the signature's classes and static values."""
-        from prejit.runtime.classes import Classes
+        from prejit.runtime.calls.classes import Classes
 
         return Classes(self.signature.parts)
 

@@ -9,13 +9,14 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from prejit.runtime import adapter, cluster, leaves
+from prejit.runtime import adapter, cluster
+from prejit.runtime.calls import leaves
+from prejit.runtime.calls.overload import Overload, SignatureInfo
+from prejit.runtime.calls.parameters import Call, CallWarning
+from prejit.runtime.calls.trees import Match, Tree
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
-from prejit.runtime.overload import Overload, SignatureInfo
-from prejit.runtime.parameters import Call, CallWarning
 from prejit.runtime.repeater import Made, Repeater
-from prejit.runtime.trees import Match, Tree
 
 T = TypeVar("T")
 

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, dtypes, leaves
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Array, Shortcut
+from prejit.runtime.calls import dtypes, leaves
+from prejit.runtime.calls.parameters import Call, Parameters
+from prejit.runtime.calls.trees import Trees
 from prejit.runtime.dispatch import epoch
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.executor import Executor, Library
 from prejit.runtime.format.records import Variant
-from prejit.runtime.parameters import Call, Parameters
 from prejit.runtime.placing import Placement
-from prejit.runtime.trees import Trees
 from prejit.sharding.spec import Shape, Sharding
 
 

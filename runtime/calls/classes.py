@@ -8,10 +8,11 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.runtime import adapter, stand_ins, trees
+from prejit.runtime import adapter
+from prejit.runtime.calls import stand_ins, trees
+from prejit.runtime.calls.stand_ins import StandIn
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Node, Part
-from prejit.runtime.stand_ins import StandIn
 from prejit.runtime.statics import origins, reconstruction
 from prejit.runtime.statics.fingerprints import Difference, Fingerprint, difference, show
 from prejit.runtime.statics.introspection import has_methods

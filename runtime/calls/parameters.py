@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from prejit.runtime.calls.trees import Match, Tree, Trees
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Node
-from prejit.runtime.trees import Match, Tree, Trees
 
 _NUMBERS = (int, float, complex, np.generic)
 

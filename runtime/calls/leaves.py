@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter, dtypes
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Array, Host
+from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
 from prejit.runtime.placing import Index, Placement
@@ -123,7 +124,7 @@ def _as_array(value: Any, leaf: Leaf, dtype: np.dtype[Any]) -> Any:
             "bundle outside jax.jit, jax.grad and jax.vmap."
         )
     if hasattr(value, "__dlpack__"):
-        from prejit.runtime import dlpack
+        from prejit.runtime.calls import dlpack
 
         return dlpack.from_producer(value)
     if hasattr(value, "__array__"):

@@ -1,0 +1,1 @@
+"""What both engines share: entry points, signatures, pytrees and the checks of each argument."""
