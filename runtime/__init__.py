@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from prejit.runtime.arrays import Shard, local_shards, to_dlpack, to_jax, to_numpy
     from prejit.runtime.calls.entry import Entry
     from prejit.runtime.calls.parameters import CallWarning
-    from prejit.runtime.cluster import initialize, shutdown
+    from prejit.runtime.cluster.cluster import initialize, shutdown
     from prejit.runtime.errors import (
         ArgumentError,
         ClusterError,

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, cluster, forks
+from prejit.runtime import adapter, forks
 from prejit.runtime.adapter import Array, Device, Host
 from prejit.runtime.calls.dtypes import type_text
+from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
 from prejit.sharding.spec import Sharding
 

@@ -12,8 +12,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from prejit.runtime import adapter, arrays, cluster, forks, hosts
+from prejit.runtime import adapter, arrays, forks, hosts
 from prejit.runtime.adapter import Client, Device
+from prejit.runtime.cluster import cluster
 from prejit.runtime.platforms import CPU
 
 

@@ -6,11 +6,12 @@ It cannot run several stages, and it checks each bound leaf again at every call.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.runtime import adapter, cluster
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Array
 from prejit.runtime.calls import leaves
 from prejit.runtime.calls.overload import Overload
 from prejit.runtime.calls.trees import UNFLATTENABLE
+from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
 
 MANY_BOUND = 200

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prejit.errors import UsageError, suggest
-from prejit.runtime import adapter, arrays, clients, cluster, hosts, platforms
+from prejit.runtime import adapter, arrays, clients, hosts, platforms
 from prejit.runtime.adapter import Device
+from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.consistency import MAX_LOCAL_DEVICES

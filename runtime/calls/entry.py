@@ -9,11 +9,12 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from prejit.runtime import adapter, cluster
+from prejit.runtime import adapter
 from prejit.runtime.calls import leaves
 from prejit.runtime.calls.overload import Overload, SignatureInfo
 from prejit.runtime.calls.parameters import Call, CallWarning
 from prejit.runtime.calls.trees import Match, Tree
+from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
 from prejit.runtime.repeater import Made, Repeater

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from prejit import releases
-from prejit.runtime import adapter, arrays, clients, cluster, forks, plugins
+from prejit.runtime import adapter, arrays, clients, forks, plugins
 from prejit.runtime.adapter import Client, Device
+from prejit.runtime.cluster import cluster
 from prejit.runtime.devices import gpus, nvidia
 from prejit.runtime.devices.gpus import Gpu, visible_gpus
 from prejit.runtime.errors import IncompatibleError

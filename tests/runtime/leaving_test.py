@@ -19,7 +19,7 @@ def in_a_child(target):
     child.join()
 """
 WATCHER = """
-from prejit.runtime import cluster
+from prejit.runtime.cluster import cluster
 join()
 member = cluster.current().membership
 member.noticed.set()

@@ -13,7 +13,7 @@ from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.records import Variant
 
 if TYPE_CHECKING:
-    from prejit.runtime.membership import Membership
+    from prejit.runtime.cluster.membership import Membership
 
 TIMEOUT = 120.0
 """By default, the seconds that a host waits for the others to start, or to load a bundle."""
@@ -71,7 +71,7 @@ def initialize(
             f"This is already process {running.process_id} of {running.num_processes}. Start a new "
             "process for another run."
         )
-    from prejit.runtime.membership import Membership
+    from prejit.runtime.cluster.membership import Membership
 
     # Such an import can hold the interpreter for seconds, in which this host would seem silent.
     for pending in adapter.pending_imports():

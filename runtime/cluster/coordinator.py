@@ -1,4 +1,4 @@
-"""The process that the hosts of a run meet at: `python -m prejit.runtime.coordinator`.
+"""The process that the hosts of a run meet at: `python -m prejit.runtime.cluster.coordinator`.
 
 It holds JAX's coordination service, and stands in front of it, because that service answers every
 mishap by aborting its clients. Here hosts are counted before they connect to it, and told in words

@@ -19,7 +19,7 @@ GRACE = 5.0
 
 
 class Membership:
-    """A connection to `prejit.runtime.coordinator`, and through it to JAX's service.
+    """A connection to `prejit.runtime.cluster.coordinator`, and through it to JAX's service.
 
     Attributes:
         client: The client of JAX's service.
@@ -144,7 +144,7 @@ def _start_coordinator(name: str, port: int, hosts: int, timeout: float, silence
     with listener:
         arguments = map(str, (listener.fileno(), hosts, timeout, silence))
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "prejit.runtime.coordinator", *arguments],
+            [sys.executable, "-P", "-m", "prejit.runtime.cluster.coordinator", *arguments],
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             pass_fds=[listener.fileno()],
             stdin=subprocess.DEVNULL,
