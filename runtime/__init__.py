@@ -13,7 +13,6 @@ from prejit.errors import Error
 from prejit.exports import lazy_exports
 
 if TYPE_CHECKING:
-    from prejit.runtime.arrays import Shard, local_shards, to_dlpack, to_jax, to_numpy
     from prejit.runtime.calls.entry import Entry
     from prejit.runtime.calls.parameters import CallWarning
     from prejit.runtime.cluster.cluster import initialize, shutdown
@@ -25,8 +24,9 @@ if TYPE_CHECKING:
         FileError,
         IncompatibleError,
     )
-    from prejit.runtime.handlers import register_handler, register_type
     from prejit.runtime.model import Model, load
+    from prejit.runtime.pjrt.arrays import Shard, local_shards, to_dlpack, to_jax, to_numpy
+    from prejit.runtime.pjrt.handlers import register_handler, register_type
 
 __all__ = [
     "ArgumentError",
@@ -55,11 +55,13 @@ __getattr__, __dir__ = lazy_exports(
     __name__,
     {
         **{name: "errors" for name in __all__ if name.endswith("Error")},
-        **dict.fromkeys(("Shard", "local_shards", "to_dlpack", "to_jax", "to_numpy"), "arrays"),
-        **dict.fromkeys(("initialize", "shutdown"), "cluster"),
+        **dict.fromkeys(
+            ("Shard", "local_shards", "to_dlpack", "to_jax", "to_numpy"), "pjrt.arrays"
+        ),
+        **dict.fromkeys(("initialize", "shutdown"), "cluster.cluster"),
         **dict.fromkeys(("Model", "load"), "model"),
-        **dict.fromkeys(("register_handler", "register_type"), "handlers"),
-        "CallWarning": "parameters",
-        "Entry": "entry",
+        **dict.fromkeys(("register_handler", "register_type"), "pjrt.handlers"),
+        "CallWarning": "calls.parameters",
+        "Entry": "calls.entry",
     },
 )

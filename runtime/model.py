@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from prejit.errors import UsageError, suggest
-from prejit.runtime import selection
 from prejit.runtime.calls.entry import Entry
 from prejit.runtime.calls.overload import Overload, SignatureInfo
 from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.executor import Library
 from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.records import Variant
 from prejit.runtime.io.files import StrPath
+from prejit.runtime.pjrt import selection
+from prejit.runtime.pjrt.executor import Library
 
 
 class UnknownEntryError(ArgumentError, KeyError):

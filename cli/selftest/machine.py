@@ -7,7 +7,7 @@ from prejit.compiler import catalogue
 from prejit.compiler.target import Target
 from prejit.errors import Error
 from prejit.runtime.devices import gpus
-from prejit.runtime.hosts import tpu
+from prejit.runtime.pjrt.drivers import tpu
 from prejit.runtime.platforms import CPU, CUDA, TPU
 
 

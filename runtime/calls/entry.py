@@ -17,7 +17,7 @@ from prejit.runtime.calls.trees import Match, Tree
 from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
-from prejit.runtime.repeater import Made, Repeater
+from prejit.runtime.pjrt.repeater import Made, Repeater
 
 T = TypeVar("T")
 
@@ -147,7 +147,7 @@ class Entry:
         made = self._full_call(args, kwargs)
         if not made.call.repeats or not made.overload.trees.has_statics:
             return made
-        from prejit.runtime import routes
+        from prejit.runtime.pjrt import routes
 
         if not self._routes and not routes.is_needed(made):
             return made

@@ -12,7 +12,7 @@ from prejit.runtime.adapter import Array, Host
 from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
-from prejit.runtime.placing import Index, Placement
+from prejit.runtime.pjrt.placing import Index, Placement
 
 _SCALARS = (bool, int, float, complex)
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}

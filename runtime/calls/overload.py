@@ -12,11 +12,11 @@ from prejit.runtime.adapter import Array, Shortcut
 from prejit.runtime.calls import dtypes, leaves
 from prejit.runtime.calls.parameters import Call, Parameters
 from prejit.runtime.calls.trees import Trees
-from prejit.runtime.dispatch import epoch
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.executor import Executor, Library
 from prejit.runtime.format.records import Variant
-from prejit.runtime.placing import Placement
+from prejit.runtime.pjrt.dispatch import epoch
+from prejit.runtime.pjrt.executor import Executor, Library
+from prejit.runtime.pjrt.placing import Placement
 from prejit.sharding.spec import Shape, Sharding
 
 

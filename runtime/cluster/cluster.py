@@ -6,11 +6,12 @@ import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prejit.errors import Error, UsageError
-from prejit.runtime import adapter, forks
+from prejit.runtime import adapter
 from prejit.runtime.errors import ClusterError, ExecutionError
 from prejit.runtime.format import codec
 from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.records import Variant
+from prejit.runtime.pjrt import forks
 
 if TYPE_CHECKING:
     from prejit.runtime.cluster.membership import Membership

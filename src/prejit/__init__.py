@@ -54,7 +54,7 @@ __all__ = [
 __getattr__, __dir__ = lazy_exports(
     __name__,
     {
-        "Bundle": "runtime.bundle",
+        "Bundle": "runtime.format.bundle",
         "BuildError": "compiler.results",
         "CompilationConfig": "compiler.config",
         "Compiler": "compiler.compiler",

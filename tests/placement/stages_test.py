@@ -113,7 +113,7 @@ def test_a_program_on_one_other_device_is_one_stage_that_skips_python(monkeypatc
     model = runtime.load(check(cpu(2)(lambda w, x: (layer(x, w), w + 1)), W, X))
     for _ in range(2):  # The first call with numpy arguments sets up the guard that they need.
         assert adapter.devices_of(model(W, X)[0]) == (model.devices[2],)
-    monkeypatch.delattr("prejit.runtime.executor.Executor.run")
+    monkeypatch.delattr("prejit.runtime.pjrt.executor.Executor.run")
     assert_same(model(W, X), (layer(X, W), jnp.add(W, 1)))
 
 

@@ -8,7 +8,7 @@ import pytest
 import prejit
 from prejit import runtime
 from prejit.runtime import build_options, plugins
-from prejit.runtime.hosts import cuda, tpu
+from prejit.runtime.pjrt.drivers import cuda, tpu
 from tests.support import process
 
 X = np.eye(8, dtype="f4")
@@ -93,8 +93,10 @@ def test_a_slice_must_have_the_shape_that_the_code_is_wired_for(bundle, built, m
 
 TWO_SHAPES = """
     import sys, prejit
-    from prejit.runtime import arrays, clients, selection
-    from prejit.runtime.hosts import tpu
+    from prejit.runtime.pjrt import arrays
+    from prejit.runtime.pjrt import clients
+    from prejit.runtime.pjrt import selection
+    from prejit.runtime.pjrt.drivers import tpu
 
     # libtpu's own description of the slice stands for the client, and this host has all of it.
     tpu.attached_chips, arrays.is_local = lambda: ["v5e"] * 8, lambda device: True
@@ -134,7 +136,7 @@ def test_the_cuda_plugin_and_its_handlers_load_without_jax(bundle):
     done = process.python(
         """
         import sys
-        from prejit.runtime.hosts import cuda
+        from prejit.runtime.pjrt.drivers import cuda
         assert cuda.load_plugin()["platform_name"] == "cuda"
         assert cuda.provide_handlers(sys.argv[1:]) == []
         assert "xla_cuda_plugin" in open("/proc/self/maps").read() and "jax" not in sys.modules

@@ -19,7 +19,7 @@ from jax.sharding import PartitionSpec as P
 
 import prejit
 from prejit import Program, runtime
-from prejit.runtime.hosts import cpu
+from prejit.runtime.pjrt.drivers import cpu
 from tests.support import process
 from tests.support.bundles import assert_same, with_manifest
 

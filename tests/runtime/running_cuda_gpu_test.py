@@ -8,7 +8,7 @@ from jax.sharding import PartitionSpec as P
 
 import prejit
 from prejit.compiler import catalogue
-from prejit.runtime.hosts import cuda
+from prejit.runtime.pjrt.drivers import cuda
 from tests.support import process
 
 GPUS = cuda.visible_gpus()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, arrays, clients, forks, layouts, plugins
+from prejit.runtime import adapter, plugins
 from prejit.runtime.adapter import Array, Device, Executable
 from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import IncompatibleError
@@ -14,7 +14,8 @@ from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.records import Blob, Constant, Kernel, Plan, Signature
 from prejit.runtime.format.schedule import Schedule, stage_devices
 from prejit.runtime.io import threads
-from prejit.runtime.placing import Placement
+from prejit.runtime.pjrt import arrays, clients, forks, relayout
+from prejit.runtime.pjrt.placing import Placement
 from prejit.runtime.platforms import CPU, CUDA
 
 
@@ -115,7 +116,7 @@ class Executor:
                 self.avals[copy] = self.placements[copy].abstract(weak_type=True)
         runs = [(plan.kernels[stage.kernel], stage) for stage in plan.stages]
         wanted = [(k, select(k.target, stage_devices(k, stage))) for k, stage in runs]
-        unusual = [None if layouts.is_default(k, devices[0]) else k for k, devices in wanted]
+        unusual = [None if relayout.is_default(k, devices[0]) else k for k, devices in wanted]
         self.is_direct = not any(unusual)
         self.executables = library.executables(wanted)
         stored = zip(plan.constants, self.schedule.given[len(signature.inputs) :], strict=True)
@@ -199,7 +200,7 @@ class Executor:
             launch = adapter.launcher(executable, results)
             if kernel:
                 ports = ([self.placements[c] for c in own] for own in (step.operands, step.results))
-                launch = layouts.converting(launch, kernel, *ports)
+                launch = relayout.converting(launch, kernel, *ports)
             stages.append(
                 _Stage(launch, step.operands, step.results, receives, sends, aliases, step.frees)
             )

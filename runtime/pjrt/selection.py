@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prejit.errors import UsageError, suggest
-from prejit.runtime import adapter, arrays, clients, hosts, platforms
+from prejit.runtime import adapter, platforms
 from prejit.runtime.adapter import Device
 from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import IncompatibleError
@@ -14,6 +14,7 @@ from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.consistency import MAX_LOCAL_DEVICES
 from prejit.runtime.format.records import Requirements, Variant
 from prejit.runtime.io import wheels
+from prejit.runtime.pjrt import arrays, clients, drivers
 
 _id = operator.attrgetter("id")
 
@@ -55,7 +56,7 @@ def _listed(obstacles: Mapping[Variant, str | None]) -> str:
 def _try_accelerators(variant: Variant, chosen: Sequence[Any] | None) -> None:
     """Raises for what shows only once libraries are loaded and devices are open."""
     for needs in variant.requirements:
-        if accelerator := hosts.accelerator(needs.platform):
+        if accelerator := drivers.accelerator(needs.platform):
             accelerator.load_software(needs)
             # GPU hosts open their devices together, so they must first agree on the variant.
             if needs.hosts == 1 or needs.platform != platforms.CUDA:
@@ -64,7 +65,7 @@ def _try_accelerators(variant: Variant, chosen: Sequence[Any] | None) -> None:
 
 def _has_idle_hardware(variant: Variant, best: Variant) -> bool:
     unused = {n.platform for n in variant.requirements} - {n.platform for n in best.requirements}
-    found = map(hosts.accelerator, unused.intersection(platforms.PLATFORMS))
+    found = map(drivers.accelerator, unused.intersection(platforms.PLATFORMS))
     return any(accelerator and accelerator.is_present() for accelerator in found)
 
 
@@ -94,7 +95,7 @@ def _local(needs: Requirements) -> int:
 
 
 def _fitness(variant: Variant) -> tuple[Any, ...]:
-    each = (hosts.host(n.platform).fitness(n, _local(n)) for n in variant.requirements)
+    each = (drivers.driver(n.platform).fitness(n, _local(n)) for n in variant.requirements)
     return max(needs.hosts for needs in variant.requirements), sorted(each, reverse=True)
 
 
@@ -102,7 +103,7 @@ def _obstacles(bundle: Bundle, variant: Variant, devices: Sequence[Any] | None) 
     for needs in variant.requirements:
         if needs.platform not in platforms.PLATFORMS:
             yield f"this prejit does not know the platform {needs.platform!r}"
-        if why := hosts.host(needs.platform).obstacle(needs, _local(needs)):
+        if why := drivers.driver(needs.platform).obstacle(needs, _local(needs)):
             yield why
         for package, built in needs.versions:
             installed = adapter.VERSION if package == "jaxlib" else wheels.version(package)
@@ -144,7 +145,7 @@ def acquire(variant: Variant, chosen: Sequence[Any] | None) -> dict[str, Sequenc
     for needs in sorted(variant.requirements, key=lambda n: (n != _main(variant), -n.devices)):
         own = chosen if needs == _main(variant) else None
         devices[needs.target] = _devices(needs, own, variant)
-        host = hosts.host(needs.platform)
+        host = drivers.driver(needs.platform)
         if missing := needs.handlers and host.provide_handlers(needs.handlers):
             raise IncompatibleError(
                 f"{needs.target} calls the custom-call handler {', '.join(map(repr, missing))}, "
@@ -158,7 +159,7 @@ def _devices(needs: Requirements, chosen: Sequence[Any] | None, variant: Variant
     ids = None if chosen is None else _ids(chosen)
     if chosen is not None and len(set(chosen)) != len(chosen):
         raise UsageError(f"devices= names a device twice: {list(chosen)}. Name each once.")
-    accelerator = hosts.accelerator(needs.platform)
+    accelerator = drivers.accelerator(needs.platform)
     if chosen is not None and all(hasattr(device, "client") for device in chosen):
         devices = list(chosen)
     else:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from prejit import releases
-from prejit.runtime import adapter, arrays, clients, forks, plugins
+from prejit.runtime import adapter, plugins
 from prejit.runtime.adapter import Client, Device
 from prejit.runtime.cluster import cluster
 from prejit.runtime.devices import gpus, nvidia
@@ -14,6 +14,7 @@ from prejit.runtime.devices.gpus import Gpu, visible_gpus
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Requirements
 from prejit.runtime.io import wheels
+from prejit.runtime.pjrt import arrays, clients, forks
 from prejit.runtime.platforms import CUDA
 
 ELASTIC = False

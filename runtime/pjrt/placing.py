@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter, arrays
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Array, Device, Host
 from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.runtime.format.records import Port
+from prejit.runtime.pjrt import arrays
 from prejit.runtime.platforms import CPU
 from prejit.sharding.spec import Sharding
 

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, forks
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Array, Device, Host
 from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
+from prejit.runtime.pjrt import forks
 from prejit.sharding.spec import Sharding
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from prejit.errors import UsageError
-from prejit.runtime import adapter, hosts, platforms
+from prejit.runtime import adapter, platforms
+from prejit.runtime.pjrt import drivers
 
 _STAGES = ("instantiate", "prepare", "initialize", "execute")
 _TYPE_PARTS = ("type_id", "type_info")
@@ -46,7 +47,7 @@ def register_type(name: str, registration: Mapping[str, Any], platform: str = "c
 
 
 def _register(register: Any, name: str, value: Any, platform: str) -> None:
-    xla_platform = hosts.host(platforms.canonical_platform(platform)).XLA_NAME
+    xla_platform = drivers.driver(platforms.canonical_platform(platform)).XLA_NAME
     try:
         register(name, value, xla_platform)
     except adapter.XlaError as error:

@@ -8,7 +8,7 @@ from prejit.runtime.format.records import Requirements
 from prejit.runtime.platforms import CPU
 
 
-class Host(Protocol):
+class Driver(Protocol):
     """The interface of a platform's module.
 
     Attributes:
@@ -32,7 +32,7 @@ class Host(Protocol):
         """Registers those of the handlers that jaxlib has. Returns those that are known to lack."""
 
 
-class Accelerator(Host, Protocol):
+class Accelerator(Driver, Protocol):
     """What the module of every platform but the CPU has as well.
 
     A reason is a clause that can follow a variant's name. It ends with a remedy if there is one.
@@ -53,9 +53,9 @@ class Accelerator(Host, Protocol):
 
 def accelerator(platform: str) -> Accelerator | None:
     """The module of a canonical platform, unless that is the CPU."""
-    return None if platform == CPU else cast(Accelerator, host(platform))
+    return None if platform == CPU else cast(Accelerator, driver(platform))
 
 
-def host(platform: str) -> Host:
+def driver(platform: str) -> Driver:
     """The module of a canonical platform."""
-    return cast(Host, importlib.import_module(f"{__name__}.{platform}"))
+    return cast(Driver, importlib.import_module(f"{__name__}.{platform}"))

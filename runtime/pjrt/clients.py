@@ -12,9 +12,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from prejit.runtime import adapter, arrays, forks, hosts
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Client, Device
 from prejit.runtime.cluster import cluster
+from prejit.runtime.pjrt import arrays, drivers, forks
 from prejit.runtime.platforms import CPU
 
 
@@ -33,7 +34,7 @@ _intercepting = False
 def client(platform: str, local_devices: int, many_hosts: bool = False) -> Client:
     """A client of the platform, with at least that many devices on this host if it can have."""
     forks.check_usable()
-    host, run = hosts.host(platform), cluster.current()
+    host, run = drivers.driver(platform), cluster.current()
     fixed = many_hosts or not host.ELASTIC
     # A client that spans hosts is made once, by all of them together.
     joined = run if run and run.membership and fixed else None

@@ -14,9 +14,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from prejit.runtime import adapter, forks
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Shortcut
 from prejit.runtime.calls.trees import UNFLATTENABLE
+from prejit.runtime.pjrt import forks
 
 FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]]
 

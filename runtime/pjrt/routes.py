@@ -15,7 +15,7 @@ import numpy as np
 
 from prejit.runtime import adapter
 from prejit.runtime.calls.trees import UNFLATTENABLE
-from prejit.runtime.repeater import Made, Repeater
+from prejit.runtime.pjrt.repeater import Made, Repeater
 from prejit.runtime.statics import origins
 from prejit.runtime.statics.fingerprints import Fingerprint, difference, fingerprint, originals
 

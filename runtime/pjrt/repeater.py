@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from prejit.runtime.adapter import Array, Shortcut
 from prejit.runtime.calls.overload import Overload
 from prejit.runtime.calls.parameters import Call
-from prejit.runtime.dispatch import Dispatch
-from prejit.runtime.replay import MANY_BOUND, Replay
+from prejit.runtime.pjrt.dispatch import Dispatch
+from prejit.runtime.pjrt.replay import MANY_BOUND, Replay
 
 
 class Made(NamedTuple):

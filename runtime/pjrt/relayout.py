@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from prejit.runtime import adapter, arrays
+from prejit.runtime import adapter
 from prejit.runtime.adapter import Array, Device, Host
 from prejit.runtime.calls.dtypes import numpy_dtype, type_text
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Kernel, Port
-from prejit.runtime.placing import Placement
+from prejit.runtime.pjrt import arrays
+from prejit.runtime.pjrt.placing import Placement
 from prejit.runtime.platforms import CPU
 
 Launch = Callable[[Sequence[Array]], list[Array]]
