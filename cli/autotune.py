@@ -33,7 +33,7 @@ def main(path: str, platform: str) -> None:
 
     from prejit.compiler.adapter import xla
     from prejit.compiler.target import Target
-    from prejit.sharding import mlir
+    from prejit.ir import mlir
     from prejit.sharding.collection import collect
 
     bundle = Bundle.open(path)

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from jaxlib.mlir import ir
 
 from prejit.errors import BuildWarning
+from prejit.ir import functions
 from prejit.runtime import platforms
-from prejit.sharding import signature
 from prejit.sharding.collection import find_entry
 
 _MODE = "mhlo.layout_mode"
@@ -30,8 +30,8 @@ def drop(module: ir.Module) -> dict[str, str]:
     asked: dict[str, str] = {}
     with module.context:
         for key, role, slots in (
-            ("arg_attrs", "argument ", signature.arguments(main)),
-            ("res_attrs", "", signature.results(main)),
+            ("arg_attrs", "argument ", functions.arguments(main)),
+            ("res_attrs", "", functions.results(main)),
         ):
             if any(_MODE in slot.attributes for slot in slots):
                 modes = {role + slot.path: slot.attributes.pop(_MODE, None) for slot in slots}

@@ -9,8 +9,8 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func
 
+from prejit.ir import functions, mlir
 from prejit.runtime.calls.dtypes import numpy_dtype
-from prejit.sharding import mlir, signature
 
 LARGE = 1 << 14
 """Constants with fewer elements stay in the code, where XLA can fold them."""
@@ -25,7 +25,7 @@ def hoist(module: ir.Module) -> list[np.ndarray[Any, Any]]:
     constants = [(op, value) for op in operations if (value := _large_value(op)) is not None]
     if not constants:
         return []
-    functions = {signature.name_of(op): op for op in signature.functions(module)}
+    functions = {functions.name_of(op): op for op in functions.functions(module)}
     callers: dict[str, list[Any]] = {name: [] for name in functions}
     for operation in operations:
         for symbol in _symbols(operation):
@@ -59,7 +59,7 @@ def _large_value(operation: ir.Operation) -> np.ndarray[Any, Any] | None:
     kind = operation.result.type
     if (size := math.prod(kind.shape)) < LARGE:
         return None
-    dtype = numpy_dtype((signature.array_type(kind) or ((), "token"))[1])
+    dtype = numpy_dtype((functions.array_type(kind) or ((), "token"))[1])
     if dtype.kind in "iuf" and dtype.isbuiltin == 1:
         value = operation.attributes["value"]
         is_splat = getattr(value, "is_splat", True)
@@ -89,7 +89,7 @@ def _function_around(operation: Any) -> str | None:
     parent = operation.parent
     while parent.name in ("stablehlo.while", "stablehlo.case", "stablehlo.if"):
         parent = parent.parent
-    return signature.name_of(parent) if parent.name == "func.func" else None
+    return functions.name_of(parent) if parent.name == "func.func" else None
 
 
 def _pass_to(

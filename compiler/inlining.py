@@ -10,11 +10,11 @@ from prejit.compiler import constants, sources, symbols, units
 from prejit.compiler.objects import Module, Unit
 from prejit.compiler.symbols import Definition, LinkError, SymbolTable
 from prejit.compiler.wiring import Wiring
+from prejit.ir import functions, mlir
 from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.runtime.format import codec
 from prejit.runtime.format.bundle import Blobs
 from prejit.runtime.format.records import Constant
-from prejit.sharding import mlir, signature
 from prejit.sharding.collection import collect, find_entry
 
 
@@ -115,7 +115,7 @@ def _adopt(caller: ir.Module, callee: ir.Module, found: Definition, prefix: str)
     main, moved = find_entry(callee, "main"), list(callee.body.operations)
     with caller.context:
         for operation in moved:
-            name = signature.name_of(operation)
+            name = functions.name_of(operation)
             ir.SymbolTable.replace_all_symbol_uses(name, f"{prefix}.{name}", callee.operation)
             ir.SymbolTable.set_symbol_name(operation, f"{prefix}.{name}")
         ir.SymbolTable.set_visibility(main, "private")

@@ -5,8 +5,8 @@ import copy
 from prejit.compiler import array_layouts
 from prejit.compiler.objects import Module, Object
 from prejit.compiler.target import Target
+from prejit.ir import mlir
 from prejit.runtime.format.bundle import Blobs
-from prejit.sharding import mlir
 
 
 def migrate(stored: Object, config: str) -> Object:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jaxlib.mlir import ir, passmanager
 
 import prejit
-from prejit.sharding import mlir
+from prejit.ir import mlir
 
 _FRAME = re.compile(r'"([^"]+)":(\d+):\d+')  # MLIR writes a quote in a name as \22.
 _OPERATION = re.compile(r'loc\("(?:[^"]*/)?([a-z]\w*)"')

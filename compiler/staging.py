@@ -23,7 +23,8 @@ from prejit.compiler.placement.flattening import Marks, flatten
 from prejit.compiler.placement.graph import Graph, PlacementError, Value
 from prejit.compiler.placement.partition import Stage, partition
 from prejit.compiler.target import Target
-from prejit.sharding import mlir, shardy, signature
+from prejit.ir import functions, mlir
+from prejit.sharding import shardy
 
 # With an explicit axis, each operation would get a sharding constraint.
 _ONE_DEVICE = meshes.ONE_DEVICE.update(axis_types=(jax.sharding.AxisType.Auto,))
@@ -59,7 +60,7 @@ def _lower(
 
 def _calls_polymorphic_export(module: ir.Module) -> bool:
     """Such an export takes its symbolic sizes, or the platform, as constants."""
-    called = (each for each in signature.functions(module) if not signature.is_public(each))
+    called = (each for each in functions.functions(module) if not functions.is_public(each))
     return any("jax.global_constant" in str(each.attributes.get("arg_attrs")) for each in called)
 
 

@@ -14,12 +14,12 @@ from prejit.compiler.objects import Object, Unit
 from prejit.compiler.target import Target
 from prejit.compiler.wiring import Wiring
 from prejit.errors import BuildWarning, Error, suggest
+from prejit.ir import functions, mlir
 from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format import codec
 from prejit.runtime.format.records import Signature
 from prejit.runtime.statics.fingerprints import Fingerprint, record
-from prejit.sharding import mlir, signature
 
 
 class LinkError(Error):
@@ -73,7 +73,7 @@ def call_type(call: Any) -> FunctionType:
     """What a call passes and expects."""
 
     def text(value: Any) -> str:
-        shape, dtype = signature.array_type(value.type) or ((), str(value.type))
+        shape, dtype = functions.array_type(value.type) or ((), str(value.type))
         return type_text(dtype, shape)
 
     return FunctionType(tuple(map(text, call.operands)), tuple(map(text, call.results)))

@@ -11,12 +11,12 @@ from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend.program import Lowering, Piece, ProgramError
 from prejit.compiler.objects import Module, Unit
 from prejit.compiler.target import Target
+from prejit.ir import mlir
 from prejit.runtime.calls import trees
 from prejit.runtime.format import archive, codec
 from prejit.runtime.format.bundle import Blobs
 from prejit.runtime.format.records import Constant, Options, Stage
 from prejit.runtime.statics import fingerprints
-from prejit.sharding import mlir
 from prejit.sharding.collection import Collection, collect
 from prejit.sharding.spec import Sharding
 

@@ -9,8 +9,8 @@ from prejit.exports import lazy_exports
 from prejit.sharding.spec import Mesh, Sharding, ShardingError
 
 if TYPE_CHECKING:
+    from prejit.ir.mlir import ModuleError
     from prejit.sharding.collection import Collection, Value, collect
-    from prejit.sharding.mlir import ModuleError
 
 __all__ = ["Collection", "Mesh", "ModuleError", "Sharding", "ShardingError", "Value", "collect"]
 

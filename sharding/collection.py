@@ -8,9 +8,10 @@ from typing import Any, Literal
 from jaxlib.mlir import ir
 
 from prejit.errors import suggest
-from prejit.sharding import gspmd, mlir, shardy, signature
+from prejit.ir import functions, mlir
+from prejit.ir.mlir import ModuleError
+from prejit.sharding import gspmd, shardy
 from prejit.sharding.annotation import Annotation
-from prejit.sharding.mlir import ModuleError
 from prejit.sharding.spec import Mesh, Shape, Sharding, ShardingError, check_device_count
 
 Dialect = Literal["shardy", "gspmd"]
@@ -69,7 +70,7 @@ class _Leaf:
     subject: str
     path: str
     type: ir.Type
-    slot: signature.Slot
+    slot: functions.Slot
     annotation: Annotation | None
 
 
@@ -100,10 +101,10 @@ def _read_and_collect(data: bytes, entry: str | None, name: str) -> Collection:
 
 def find_entry(module: ir.Module, entry: str | None, name: str = "") -> Any:
     """Returns the function called `entry`, else `main`, else the only public one."""
-    functions = {signature.name_of(op): op for op in signature.functions(module)}
+    functions = {functions.name_of(op): op for op in functions.functions(module)}
     if not functions:
         raise ModuleError("the module defines no function", name)
-    public = [key for key, op in functions.items() if signature.is_public(op)] or list(functions)
+    public = [key for key, op in functions.items() if functions.is_public(op)] or list(functions)
     listed = ", ".join(public[:20]) + (", ..." if len(public) > 20 else "")
     if entry is None:
         if "main" not in functions and len(public) > 1:
@@ -127,9 +128,9 @@ class _Collector:
         block = function.regions[0].blocks[0]
         returned = list(block.operations[len(block.operations) - 1].operands)
         if len(function.regions[0].blocks) > 1:  # Any block may return, so no value is the one.
-            returned = [None] * len(signature.results(function))
-        arguments = self._leaves("argument", signature.arguments(function), list(block.arguments))
-        results = self._leaves("result", signature.results(function), returned)
+            returned = [None] * len(functions.results(function))
+        arguments = self._leaves("argument", functions.arguments(function), list(block.arguments))
+        results = self._leaves("result", functions.results(function), returned)
         written = [leaf.annotation for leaf in arguments + results if leaf.annotation]
         with self._blame("the module"):
             meshes = self._shardy.meshes()
@@ -145,7 +146,7 @@ class _Collector:
         used = [a.sharding.mesh for a in written if a.sharding and a.sharding.mesh]
         mesh = next((mesh for mesh in used + meshes if mesh.size == count), None)
         collection = Collection(
-            entry=signature.name_of(function),
+            entry=functions.name_of(function),
             dialect=self._dialect(),
             mesh=mesh,
             device_count=count,
@@ -184,11 +185,11 @@ class _Collector:
             )
         return next(iter(self._users), "shardy" if self._shardy.declares_meshes else None)
 
-    def _leaves(self, role: str, slots: list[signature.Slot], values: list[Any]) -> list[_Leaf]:
+    def _leaves(self, role: str, slots: list[functions.Slot], values: list[Any]) -> list[_Leaf]:
         found = []
         for slot, value in zip(slots, values, strict=True):
             subject = f"{role} {slot.path}"
-            leaves = signature.leaves(slot.path, slot.type)
+            leaves = functions.leaves(slot.path, slot.type)
             with self._blame(subject):
                 written = self._written(slot.attributes, subject)
                 if not written:
@@ -254,8 +255,8 @@ class _Collector:
         for op in mlir.walk(self._module):
             attributes, name = op.attributes, op.name
             if name == "func.func" and len(op.regions[0].blocks):
-                for slot in signature.arguments(op) + signature.results(op):
-                    found += self._written(slot.attributes, f"@{signature.name_of(op)}")
+                for slot in functions.arguments(op) + functions.results(op):
+                    found += self._written(slot.attributes, f"@{functions.name_of(op)}")
             elif name.startswith("sdy.") or "sdy.sharding" in attributes:
                 self._users.setdefault("shardy", name)
                 for key in ("sdy.sharding", "in_shardings", "out_shardings"):
@@ -268,7 +269,7 @@ class _Collector:
         return [annotation for annotation in found if annotation]
 
     def _value(self, leaf: _Leaf, count: int, mesh: Mesh | None) -> Value:
-        if (array := signature.array_type(leaf.type)) is None:
+        if (array := functions.array_type(leaf.type)) is None:
             raise ModuleError(
                 f"{leaf.subject} has type {leaf.type}, but XLA passes only tensors of known rank "
                 "that hold booleans, integers, floats or complex numbers",

@@ -7,7 +7,7 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from prejit.sharding import signature
+from prejit.ir import functions
 from prejit.sharding.annotation import Annotation
 from prejit.sharding.spec import Mesh, Sharding, ShardingError, Spec
 
@@ -137,7 +137,7 @@ def declare_results(module: ir.Module, main: Any, specs: Sequence[Spec]) -> None
     if not fitting:
         return
     symbol, mesh = fitting[0]
-    is_closed, slots = mesh.explicit == mesh.names, signature.results(main)
+    is_closed, slots = mesh.explicit == mesh.names, functions.results(main)
     with module.context:
         for slot, spec in zip(slots, specs, strict=True):
             is_fixed = "sdy.sharding" in slot.attributes and size > 1

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from prejit.sharding import mlir
+from prejit.ir import mlir
 
 OPTION = "prejit_inline_trigonometry"
 

@@ -14,9 +14,10 @@ from prejit.compiler.codegen import buffers, collectives, flops, hlo, trigonomet
 from prejit.compiler.codegen.job import Binary, Job, Outcome
 from prejit.compiler.target import Target
 from prejit.errors import Error, UsageError
+from prejit.ir import functions, mlir
 from prejit.runtime import build_options, platforms
 from prejit.runtime.format.records import Analysis, Memory, Options, Port, Requirements
-from prejit.sharding import gspmd, mlir, signature
+from prejit.sharding import gspmd
 from prejit.sharding.collection import Collection, Value, collect, find_entry
 from prejit.sharding.spec import Mesh, Sharding
 
@@ -154,7 +155,7 @@ def _replicate_bare_parameters(module: ir.Module, declared: Collection) -> None:
     if declared.dialect != "shardy":
         return
     function = find_entry(module, declared.entry)
-    slots = signature.arguments(function)
+    slots = functions.arguments(function)
     with module.context:
         for slot in slots:
             if "sdy.sharding" not in slot.attributes and isinstance(slot.type, ir.RankedTensorType):

@@ -12,8 +12,8 @@ from jaxlib.mlir.dialects import stablehlo
 
 from prejit.compiler import sources
 from prejit.compiler.folding import literals
+from prejit.ir import functions
 from prejit.runtime.calls.dtypes import numpy_dtype
-from prejit.sharding import signature
 
 Value: TypeAlias = "ir.Value[Any]"
 
@@ -79,7 +79,7 @@ class Kinds:
     """The kinds of one module's operations."""
 
     def __init__(self, module: ir.Module) -> None:
-        self.functions = {signature.name_of(op): op for op in signature.functions(module)}
+        self.functions = {functions.name_of(op): op for op in functions.functions(module)}
         self._kinds: dict[Any, Kind] = {}
         self._bodies: dict[str, int | None] = {}
         self._numbers: dict[Any, int] = {}
@@ -180,7 +180,7 @@ def _symbols(attribute: Any) -> list[str]:
 def size_of(type_: ir.Type) -> int:
     """The bytes of an array. Nothing else can pass between kernels."""
     static = isinstance(type_, ir.RankedTensorType) and type_.has_static_shape
-    array = signature.array_type(type_) if static else None
+    array = functions.array_type(type_) if static else None
     if array is None:
         raise UnfoldableError(f"it has a value of type {type_}, which is not a plain array")
     return int(math.prod(array[0]) * numpy_dtype(array[1]).itemsize)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
+from prejit.ir import functions
 from prejit.runtime.calls.dtypes import numpy_dtype
-from prejit.sharding import signature
 
 _PASSED = re.compile(r"bf16|f(16|32|64)|i1|u?i(8|16|32|64)")
 
@@ -25,7 +25,7 @@ def _is_passed(element: str) -> bool:
 
 def to_numpy(attribute: Any) -> np.ndarray[Any, Any]:
     """The value of a dense attribute, to the bit."""
-    shape, name = signature.array_type(attribute.type) or ((), "")
+    shape, name = functions.array_type(attribute.type) or ((), "")
     dtype = numpy_dtype(name)
     if name not in ("bfloat16", "bool"):
         return np.array(attribute, dtype).reshape(shape)

@@ -12,7 +12,7 @@ from prejit.compiler.folding import kinds
 from prejit.compiler.folding.graph import Graph, Node, meshes
 from prejit.compiler.folding.kernels import Index, Kernel, Source
 from prejit.compiler.folding.kinds import Value
-from prejit.sharding import mlir, signature
+from prejit.ir import functions, mlir
 
 
 def write(
@@ -153,7 +153,7 @@ def _emit(node: Node, operands: list[Value], literals: list[Any]) -> list[Value]
 
 def _copy_functions(original: ir.Module, module: ir.Module) -> None:
     """Adds the functions that the module names, and those that they name."""
-    absent = {signature.name_of(each): each for each in signature.functions(original)}
+    absent = {functions.name_of(each): each for each in functions.functions(original)}
     pending = mlir.walk(module)
 
     def visit(operation: ir.Operation) -> ir.WalkResult:

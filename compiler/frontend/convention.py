@@ -14,7 +14,8 @@ from jaxlib.mlir.dialects import stablehlo
 from prejit.compiler.frontend import dialects
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
-from prejit.sharding import gspmd, mlir, signature
+from prejit.ir import functions, mlir
+from prejit.sharding import gspmd
 from prejit.sharding.collection import Collection, Value, collect, find_entry
 from prejit.sharding.spec import Shape
 
@@ -31,9 +32,9 @@ def open_entry(source: bytes, entry: str | None, label: str) -> tuple[ir.Module,
     """
     module = dialects.to_stablehlo(mlir.parse(source, name=label, trusted=True), label)
     chosen = find_entry(module, entry, label)
-    name = signature.name_of(chosen)
+    name = functions.name_of(chosen)
     with module.context:
-        for function in signature.functions(module):
+        for function in functions.functions(module):
             visibility = "public" if function == chosen else "private"
             function.attributes["sym_visibility"] = ir.StringAttr.get(visibility)
     mlir.run_passes(module, "symbol-dce", label)
@@ -48,8 +49,8 @@ def open_entry(source: bytes, entry: str | None, label: str) -> tuple[ir.Module,
         )
     _refuse_host_calls(module, label)
     if name != "main":
-        for function in signature.functions(module):
-            if signature.name_of(function) == "main":
+        for function in functions.functions(module):
+            if functions.name_of(function) == "main":
                 _rename(module, function, f"main_of_{name}")
         _rename(module, chosen, "main")
     return module, collection
@@ -72,10 +73,10 @@ def conform(
         label: What errors call the module.
     """
     main = find_entry(module, "main")
-    slots = signature.arguments(main) + signature.results(main)
+    slots = functions.arguments(main) + functions.results(main)
     values = written.arguments + written.results
     reshaped = any(isinstance(slot.type, ir.TupleType) for slot in slots)
-    reshaped |= any(value.dtype == signature.TOKEN for value in values)
+    reshaped |= any(value.dtype == functions.TOKEN for value in values)
     with module.context, ir.Location.unknown():
         if reshaped or constants or shapes:
             _flatten(main, written, constants, shapes, reshaped)
@@ -123,8 +124,8 @@ def check_devices(collection: Collection, target: Target, label: str) -> None:
 
 def _rename(module: ir.Module, function: Any, name: str) -> None:
     with module.context:
-        old = signature.name_of(function)
-        for each in signature.functions(module):
+        old = functions.name_of(function)
+        for each in functions.functions(module):
             ir.SymbolTable.replace_all_symbol_uses(old, name, each)
         ir.SymbolTable.set_symbol_name(function, name)
 
@@ -149,8 +150,8 @@ def _replicate_maximal(module: ir.Module, flat: Collection) -> None:
     """
     main = find_entry(module, "main")
     for key, slots, values in (
-        ("arg_attrs", signature.arguments(main), flat.arguments),
-        ("res_attrs", signature.results(main), flat.results),
+        ("arg_attrs", functions.arguments(main), flat.arguments),
+        ("res_attrs", functions.results(main), flat.results),
     ):
         with module.context:
             for slot, value in zip(slots, values, strict=True):
@@ -186,11 +187,11 @@ def _flatten(
 ) -> None:
     """Replaces the arguments and results of `main`, and rebuilds the old ones in its body."""
     block = main.regions[0].blocks[0]
-    arguments, results = signature.arguments(main), signature.results(main)
+    arguments, results = functions.arguments(main), functions.results(main)
     tables: dict[str, list[ir.DictAttr]] = {"arg_attrs": [], "res_attrs": []}
     returned: list[Any] = []
 
-    def describe(key: str, slot: signature.Slot, value: Value) -> None:
+    def describe(key: str, slot: functions.Slot, value: Value) -> None:
         table = dict(slot.attributes)
         if isinstance(slot.type, ir.TupleType) and table.pop("mhlo.sharding", 0) and value.declared:
             table["mhlo.sharding"] = ir.StringAttr.get(gspmd.write(value.sharding))
@@ -200,12 +201,12 @@ def _flatten(
             table["jax.result_info"] = ir.StringAttr.get(value.path)
         tables[key].append(ir.DictAttr.get(table))
 
-    def take(slot: signature.Slot, kind: ir.Type, leaves: Iterator[Value]) -> Any:
+    def take(slot: functions.Slot, kind: ir.Type, leaves: Iterator[Value]) -> Any:
         if isinstance(kind, ir.TupleType):
             parts = [take(slot, kind.get_type(i), leaves) for i in range(kind.num_types)]
             return _op("tuple", kind, parts)
         leaf = next(leaves)
-        if leaf.dtype == signature.TOKEN:
+        if leaf.dtype == functions.TOKEN:
             return _op("after_all", kind, [])
         if leaf.path in constants:
             return _constant(kind, constants[leaf.path])
@@ -217,11 +218,11 @@ def _flatten(
         argument = block.add_argument(static, ir.Location.name(leaf.path))
         return argument if static == kind else _op("convert", kind, [argument])
 
-    def give(slot: signature.Slot, value: Any, leaves: Iterator[Value]) -> None:
+    def give(slot: functions.Slot, value: Any, leaves: Iterator[Value]) -> None:
         if isinstance(value.type, ir.TupleType):
             for i in range(value.type.num_types):
                 give(slot, stablehlo.get_tuple_element(value, i), leaves)
-        elif (leaf := next(leaves)).dtype != signature.TOKEN:
+        elif (leaf := next(leaves)).dtype != functions.TOKEN:
             describe("res_attrs", slot, leaf)
             returned.append(value)
 

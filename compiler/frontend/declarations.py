@@ -3,13 +3,13 @@
 from jaxlib.mlir import ir
 
 from prejit.compiler.frontend.program import EXTERN_CALL
-from prejit.sharding import mlir, signature
+from prejit.ir import functions, mlir
 
 
 def to_externs(module: ir.Module) -> None:
     """Turns each call of a function with no body into the call that `prejit.extern` makes."""
     declared = {
-        signature.name_of(op): op
+        functions.name_of(op): op
         for op in module.body.operations
         if op.operation.name == "func.func" and not op.regions[0].blocks
     }

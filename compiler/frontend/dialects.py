@@ -8,7 +8,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from prejit.compiler.frontend.program import ProgramError
-from prejit.sharding import mlir, signature
+from prejit.ir import functions, mlir
 
 _PORTABLE = ("stablehlo.", "chlo.", "sdy.", "func.", "builtin.module")
 # MHLO's hints to a scheduler or a partitioner. Each returns its first operand.
@@ -49,7 +49,7 @@ def lower_the_rest(module: ir.Module, label: str) -> ir.Module:
 
 def merge_blocks(module: ir.Module, label: str) -> None:
     """Leaves each function one block, or refuses the branch that prevents it."""
-    if any(len(function.regions[0].blocks) > 1 for function in signature.functions(module)):
+    if any(len(function.regions[0].blocks) > 1 for function in functions.functions(module)):
         mlir.run_passes(module, "canonicalize", label)
     for op in mlir.walk(module):
         if op.successors:
@@ -64,7 +64,7 @@ def refuse_recursion(module: ir.Module, label: str) -> None:
     callees: dict[str, set[str]] = {}
     for op in mlir.walk(module):
         if op.name == "func.func":
-            own = callees[signature.name_of(op)] = set()
+            own = callees[functions.name_of(op)] = set()
         elif op.name in ("func.call", "stablehlo.composite"):
             key = "callee" if op.name == "func.call" else "decomposition"
             own.add(ir.FlatSymbolRefAttr(op.attributes[key]).value)
@@ -90,7 +90,7 @@ def _foreign(module: ir.Module) -> list[ir.Operation]:
 
 def _convert_constants(module: ir.Module) -> None:
     for op in mlir.walk(module):
-        if op.name == "arith.constant" and signature.array_type(op.result.type):
+        if op.name == "arith.constant" and functions.array_type(op.result.type):
             with module.context, op.location, ir.InsertionPoint(op):
                 value = {"value": op.attributes["value"]}
                 made = ir.Operation.create("stablehlo.constant", [op.result.type], attributes=value)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from prejit.compiler.frontend import convention
 from prejit.compiler.frontend.program import ProgramError
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from prejit.sharding.collection import Value
 from prejit.sharding.spec import Shape
 

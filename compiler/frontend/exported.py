@@ -16,7 +16,7 @@ from prejit.compiler.frontend.program import Lowering, Program, ProgramError
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
 from prejit.errors import suggest
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from prejit.sharding.collection import Value, collect
 
 _VARIABLE = re.compile(r"\b[^\W\d]\w*\b(?!\()")

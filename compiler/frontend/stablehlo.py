@@ -9,8 +9,9 @@ from prejit.compiler.frontend import convention, declarations
 from prejit.compiler.frontend.program import Lowering, Program, ProgramError
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
+from prejit.ir import functions, mlir
 from prejit.runtime.format.records import Leaf, Node, Signature
-from prejit.sharding import mlir, shardy, signature
+from prejit.sharding import shardy
 from prejit.sharding.collection import Collection, Value, collect, find_entry
 from prejit.sharding.spec import Mesh, Shape
 
@@ -75,7 +76,7 @@ def _prepare(
 ) -> tuple[str, bytes, Collection]:
     """The entry's name, the module in a kernel's form, and its signature. It runs guarded."""
     module, written = convention.open_entry(data, entry, label)
-    slots = signature.arguments(find_entry(module, "main"))
+    slots = functions.arguments(find_entry(module, "main"))
     constants = [slot.path for slot in slots if "jax.global_constant" in slot.attributes]
     shapes = _fix_shapes(written, constants, sizes, label)
     values = {path: sizes[path] for path in constants}

@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 from prejit.compiler.adapter import jit
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
-from prejit.sharding import mlir
+from prejit.ir import mlir
 
 _CALLBACK = "calls back into Python, which a bundle cannot do. Remove it, or return the value"
 _KERNELS = frozenset({"pallas_call", "core_map", "mpmd_map", "mosaic_gpu_p", "tpu_custom_call"})

@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 
 from prejit.compiler.codegen import Job, decode_outcomes, encode_jobs
 from prejit.compiler.target import Target
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.support import process
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import prejit
 from prejit import runtime
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.support import process
 
 PROGRAM = Path(__file__).parents[2] / "examples/attention/program.py"

@@ -10,7 +10,7 @@ import pytest
 import prejit
 from prejit.compiler import folding
 from prejit.compiler.folding import loops, policy
-from prejit.sharding import mlir
+from prejit.ir import mlir
 
 
 def lower(function, *arguments, target="cpu", **options):

@@ -10,7 +10,7 @@ import prejit
 from prejit import runtime
 from prejit.compiler import folding, sources, staging
 from prejit.errors import BuildWarning
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.folding.folded import (
     assert_close,
     calls,

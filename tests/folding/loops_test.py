@@ -10,8 +10,8 @@ import pytest
 import prejit
 from prejit import runtime
 from prejit.compiler import folding, sources, staging
+from prejit.ir import mlir
 from prejit.runtime import adapter, plugins
-from prejit.sharding import mlir
 from tests.folding.folded import (
     assert_close,
     check_loops,

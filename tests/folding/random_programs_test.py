@@ -10,7 +10,7 @@ import pytest
 
 from prejit.compiler import folding
 from prejit.compiler.folding import literals, repeats
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.folding.folded import calls, check, check_loops, count, lower
 from tests.support import process
 

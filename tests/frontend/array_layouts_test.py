@@ -11,7 +11,7 @@ from jax.experimental.layout import Format, Layout
 import prejit
 from prejit import runtime
 from prejit.compiler import array_layouts
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.differential.comparison import WIDE, assert_agree
 
 X = np.random.default_rng(0).standard_normal((2, 4, 4), np.float32)

@@ -6,7 +6,7 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.support import process
 
 T = "tensor<2xf32>"

@@ -7,7 +7,7 @@ import pytest
 
 import prejit
 from prejit import Program, runtime
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.support import process
 from tests.support.bundles import assert_same
 

@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 import prejit
-from prejit.sharding import mlir
+from prejit.ir import mlir
 from tests.placement.plans import LEVELS, cpu, layout, lower, normal
 
 X = normal(8)

@@ -8,7 +8,8 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from prejit.sharding import Sharding, collect, gspmd, mlir
+from prejit.ir import mlir
+from prejit.sharding import Sharding, collect, gspmd
 from tests.support import process
 
 SIZE = 24

@@ -206,7 +206,7 @@ def test_needs_no_jax():
     script = """
         import sys
         import prejit.sharding.collection
-        from prejit.sharding import mlir
+        from prejit.ir import mlir
         artifact = mlir.serialize(mlir.parse(sys.argv[1]))
         print(prejit.sharding.collect(artifact).arguments[1].sharding, "jax" in sys.modules)
     """

@@ -4,7 +4,8 @@ import random
 import pytest
 
 from prejit.errors import Error
-from prejit.sharding import ModuleError, ShardingError, collect, mlir
+from prejit.ir import mlir
+from prejit.sharding import ModuleError, ShardingError, collect
 from tests.differential.comparison import WIDE
 
 TEXT = """\

@@ -8,7 +8,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from prejit.errors import Error
-from prejit.sharding import signature
+from prejit.ir import functions
 from prejit.sharding.spec import ShardingError
 
 Parser = Callable[[bytes], ir.Module]
@@ -133,10 +133,10 @@ def _subject(role: str, index: int, location: str, data: bytes, parse: Parser) -
         module = parse(re.sub(rb"sdy(?=\.sharding(\0|\s*=))", b"off", data))
     except RefusedError:
         return f"{noun} {role}{index}"
-    functions = [f for f in signature.functions(module) if str(f.location) == location]
-    functions.sort(key=lambda function: not signature.is_public(function))
+    functions = [f for f in functions.functions(module) if str(f.location) == location]
+    functions.sort(key=lambda function: not functions.is_public(function))
     for function in functions:
-        slots = signature.arguments(function) if role == "arg" else signature.results(function)
+        slots = functions.arguments(function) if role == "arg" else functions.results(function)
         if index < len(slots):
             return f"{noun} {slots[index].path}"
     return f"{noun} {role}{index}"
