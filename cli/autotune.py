@@ -31,7 +31,7 @@ def main(path: str, platform: str) -> None:
     """Compiles each of the bundle's kernels for the platform, as `jax.jit` would."""
     import jax
 
-    from prejit.compiler.adapter import xla
+    from prejit.compat import xla
     from prejit.compiler.target import Target
     from prejit.ir import mlir
     from prejit.sharding.collection import collect

@@ -243,10 +243,10 @@ def _this_machine() -> tuple[CompilationConfig, ...]:
     """This CPU, and the accelerators that jax finds here if the catalogue has their chip."""
     import jax
 
+    from prejit.compat import jax_jit
     from prejit.compiler import catalogue
-    from prejit.compiler.adapter import jit
 
-    jit.keep_jax_off_absent_accelerators()
+    jax_jit.keep_jax_off_absent_accelerators()
     devices = jax.devices()
     chips = [c for c in catalogue.chips() if c.memory and c.device_kind == devices[0].device_kind]
     accelerators = [Target(c.platform, c.name).with_device_count(len(devices)) for c in chips[:1]]

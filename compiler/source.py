@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from prejit.compat import jax_jit
 from prejit.compiler import usercode
-from prejit.compiler.adapter import jit
 from prejit.compiler.frontend.program import Program, ProgramError
 from prejit.compiler.usercode import UserCodeError
 from prejit.errors import UsageError, suggest
@@ -36,7 +36,7 @@ def load_programs(
         return [read_program(Path(source), entry=entry, sizes=sizes)]
     if not where or not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"Cannot tell what {source!r} names. {_FORMS}")
-    jit.keep_jax_off_absent_accelerators()
+    jax_jit.keep_jax_off_absent_accelerators()
     try:
         found = _attribute(_import(where), name, where)
         found = found() if callable(found) and _takes_nothing(found) else found

@@ -10,8 +10,8 @@ import jax
 from jax.sharding import AbstractMesh, NamedSharding
 from jaxlib.mlir import ir
 
+from prejit.compat import jax_chips, jax_jaxprs, jax_jit
 from prejit.compiler import array_layouts
-from prejit.compiler.adapter import chips, jaxprs, jit
 from prejit.compiler.config import CompilationConfig, VirtualDevice
 from prejit.compiler.frontend import meshes, pretence, tracing
 from prejit.compiler.frontend.function import FunctionProgram
@@ -48,7 +48,7 @@ def _lower(
     program: FunctionProgram, config: CompilationConfig, target: Target, mesh: AbstractMesh
 ) -> Lowering:
     """Lowers a function under its context, to modules whose shapes are all static."""
-    with chips.shown_on_every_mesh(meshes.abstract_device(target)):
+    with jax_chips.shown_on_every_mesh(meshes.abstract_device(target)):
         lowering = _split(program, config, target, mesh)
     modules = {id(piece.module): piece.module for piece in lowering.pieces}
     for key, module in modules.items():
@@ -100,7 +100,7 @@ def _split(
     graph = flatten(traced.jaxpr, marks)
     for value, each in zip(graph.inputs, program.inputs, strict=True):
         value.sharding = meshes.on_mesh(each.sharding, mesh, f"argument {each.path}")
-    graph.output_shardings = tuple(jaxprs.result_shardings(traced))
+    graph.output_shardings = tuple(jax_jaxprs.result_shardings(traced))
     meshed = default if (default.target, default.index) == (target, 0) else VirtualDevice(target)
     assign(graph, default, meshed if mesh.size > 1 else None)
     stages = partition(graph)
@@ -126,7 +126,7 @@ def _as_if_on(target: Target) -> Iterator[None]:
     mesh = jax.sharding.get_abstract_mesh()
     with (
         pretence.as_if_on(target),
-        chips.shown_on_every_mesh(meshes.abstract_device(target)),
+        jax_chips.shown_on_every_mesh(meshes.abstract_device(target)),
         jax.sharding.use_abstract_mesh(meshes.MeshRequest().fit(target) if mesh.empty else mesh),
     ):
         yield
@@ -250,7 +250,7 @@ class _Stages:
             spans.resize(module, edges.span.shape if edges.span else {})
         else:
             shardy.mark_explicit(module, self._mesh.explicit_axes)
-        return _Module(module, *jit.lowered_operands(lowered))
+        return _Module(module, *jax_jit.lowered_operands(lowered))
 
     def _is_resized(self, device: VirtualDevice, span: AbstractMesh | None) -> bool:
         if self._mesh.empty:  # The code may still bring a mesh of its own.
@@ -263,7 +263,7 @@ class _Stages:
         for equation in tracing.equations(jaxpr) if self._is_resized(device, span) else ():
             if equation.primitive.name == "shard_map" and equation.params["mesh"].size > 1:
                 raise PlacementError(
-                    f"{jaxprs.source_line(equation)}: this shard_map is over "
+                    f"{jax_jaxprs.source_line(equation)}: this shard_map is over "
                     f"{equation.params['mesh'].size} devices, but its region on {device} has "
                     f"{span.size if span else 1}. Place it at index 0 of a target whose layout "
                     "has that many."

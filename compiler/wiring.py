@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from prejit.compat import jaxlib_runtime
 from prejit.compiler.frontend.program import ExternCall
-from prejit.runtime import adapter
 from prejit.runtime.calls.dtypes import stored_type, type_text
 from prejit.runtime.calls.parameters import Parameters
 from prejit.runtime.calls.trees import Match, Trees
@@ -85,7 +85,7 @@ def _arguments(
         bound = Parameters(theirs).bind(args, kwargs, lambda found: _checked(found, inputs, True))
         return bound.values, bound.warning
     except ArgumentError as error:
-        flat = adapter.tree_registry().flatten((args, kwargs))[0]
+        flat = jaxlib_runtime.tree_registry().flatten((args, kwargs))[0]
         nodes = call.signature.arguments, theirs.signature.arguments
         found, warning = _flattened(
             flat, inputs, nodes, call.sorted_arguments and not kwargs, error

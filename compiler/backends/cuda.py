@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from jaxlib.mlir import ir
 
-from prejit import releases
-from prejit.compiler.adapter import xla
+from prejit.compat import releases, xla
+from prejit.compat.build_options import Settings
 from prejit.compiler.backends import cuda_toolkit, cudnn
 from prejit.compiler.backends.cuda_description import describe
 from prejit.compiler.backends.cuda_toolkit import installed_cuda
@@ -24,7 +24,6 @@ from prejit.compiler.backends.interface import (
 from prejit.compiler.target import Target
 from prejit.errors import UsageError
 from prejit.runtime import platforms
-from prejit.runtime.build_options import Settings
 from prejit.runtime.devices import gpus, nvidia
 from prejit.runtime.format.records import COLLECTIVES, Options
 

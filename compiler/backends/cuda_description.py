@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from prejit import releases
+from prejit.compat import releases
 from prejit.compiler.backends.interface import version
 from prejit.compiler.catalogue import Chip
 from prejit.runtime.devices.nvidia import Cuda

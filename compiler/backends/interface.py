@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from prejit.compiler.adapter import xla
+from prejit.compat import xla
+from prejit.compat.build_options import Settings
 from prejit.compiler.target import Target
 from prejit.errors import Error
-from prejit.runtime.build_options import Settings
 from prejit.runtime.format.records import Options
 from prejit.runtime.io.wheels import find_file as find_file
 from prejit.runtime.io.wheels import version as version

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from prejit.compiler.adapter import xla
+from prejit.compat import xla
+from prejit.compat.build_options import MOST_TPU_PARAMETERS
 from prejit.compiler.backends.interface import Backend, find_file, install_command
 from prejit.compiler.target import Target
 from prejit.runtime import platforms
-from prejit.runtime.build_options import MOST_TPU_PARAMETERS
 from prejit.runtime.format.records import Options
 from prejit.sharding.spec import Shape
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
+from prejit.compat import build_options, xla
 from prejit.compiler import backends, catalogue
-from prejit.compiler.adapter import xla
 from prejit.compiler.backends.interface import Backend, version
 from prejit.compiler.codegen import buffers, collectives, flops, hlo, trigonometry
 from prejit.compiler.codegen.job import Binary, Job, Outcome
 from prejit.compiler.target import Target
 from prejit.errors import Error, UsageError
 from prejit.ir import functions, mlir
-from prejit.runtime import build_options, platforms
+from prejit.runtime import platforms
 from prejit.runtime.format.records import Analysis, Memory, Options, Port, Requirements
 from prejit.sharding import gspmd
 from prejit.sharding.collection import Collection, Value, collect, find_entry

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from prejit.compiler.adapter import jit
+from prejit.compat import jax_jit
 
 # Flags that say how this process is to run things, which has no bearing on a bundle.
 _FIXED = {"jax_default_device": None, "jax_disable_jit": False, "jax_no_tracing": False}
@@ -41,6 +41,6 @@ class Flags:
         with contextlib.ExitStack() as stack:
             for name, value in self.values:
                 with contextlib.suppress(KeyError):  # It is read as a backend starts, not to trace.
-                    stack.enter_context(jit.flag(name, value))
+                    stack.enter_context(jax_jit.flag(name, value))
             stack.enter_context(_cache_key(repr(self.values)))
             yield

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh, NamedSharding
 
-from prejit.compiler.adapter import jit
+from prejit.compat import jax_jit
 from prejit.compiler.frontend import (
     filtering,
     formats,
@@ -83,8 +83,8 @@ class FunctionProgram(Program):
     ) -> None:
         if not callable(function):
             raise ProgramError(f"from_jax takes a function first, not a {type(function).__name__}.")
-        jit.keep_jax_off_absent_accelerators()
-        self._function, own = jit.unwrap_jit(function)
+        jax_jit.keep_jax_off_absent_accelerators()
+        self._function, own = jax_jit.unwrap_jit(function)
         self._filter = filtering.Filter(self._function)
         given = {key: value for key, value in vars(options).items() if value is not None}
         self._options = JitOptions(**{**own, **given})
@@ -141,7 +141,7 @@ class FunctionProgram(Program):
         ready = [traced or self.trace(mesh)]
         signature = self.signature(ready[0].out_info)
         lowered, module = tracing.lower(lambda: ready.pop() if ready else self.trace(mesh), target)
-        constants, kept = jit.lowered_operands(lowered)
+        constants, kept = jax_jit.lowered_operands(lowered)
         first = len(self.inputs)
         operands = [*range(first, first + len(constants)), *kept]
         return Lowering.whole(
@@ -243,7 +243,7 @@ class FunctionProgram(Program):
         for (path, leaf), spec in zip(jax.tree.leaves_with_path(results), specs, strict=True):
             if spec is not None or isinstance(leaf, jax.core.Tracer):
                 subject, abstract = f"result{jax.tree_util.keystr(path)}", jax.typeof(leaf)
-                if jit.is_token(abstract):
+                if jax_jit.is_token(abstract):
                     raise ProgramError(f"{subject} is a token, and a bundle returns only arrays.")
                 if isinstance(own := getattr(abstract, "sharding", None), NamedSharding):
                     meshes.check_reduced(own.spec, subject)
@@ -330,7 +330,7 @@ class FunctionProgram(Program):
         results = map(formats.sharding_of, jax.tree.leaves(self._options.out_shardings))
         shardings = itertools.chain((each.sharding for each in self.inputs), results)
         found = [sharding.mesh for sharding in shardings if isinstance(sharding, NamedSharding)]
-        found += [jax.sharding.get_abstract_mesh(), jit.legacy_mesh()]
+        found += [jax.sharding.get_abstract_mesh(), jax_jit.legacy_mesh()]
         return max((mesh for mesh in found if not mesh.empty), key=lambda m: m.size, default=None)
 
 
@@ -355,7 +355,7 @@ def _read_leaf(path: str, leaf: Any, spec: Any, donated: bool) -> Input:
             f"argument {path} is a {type(leaf).__name__} that JAX cannot take as an array. Pass an "
             "array or a jax.ShapeDtypeStruct, or list the argument in static_argnums."
         ) from None
-    if jit.is_reference(abstract):
+    if jax_jit.is_reference(abstract):
         raise ProgramError(
             f"argument {path} is a jax.Ref, and a bundle changes nothing in place. Take its value "
             "as a donated argument, and return the new one."

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 
-from prejit.compiler.adapter import attention, jit
+from prejit.compat import jax_attention, jax_jit
 from prejit.compiler.frontend.meshes import jax_platform
 from prejit.compiler.target import Target
 from prejit.errors import BuildWarning
@@ -42,8 +42,8 @@ def as_if_on(target: Target) -> Iterator[None]:
     with (
         _one_at_a_time,
         _target(target),
-        jit.answering_for_the_backend(_answer),
-        attention.answering_for_the_gpu(_capability),
+        jax_jit.answering_for_the_backend(_answer),
+        jax_attention.answering_for_the_gpu(_capability),
     ):
         yield
 
@@ -58,7 +58,7 @@ def following(current: Callable[[], Target | None]) -> Iterator[None]:
         _narrower.reset(token)
 
 
-def _capability() -> attention.Capability | None:
+def _capability() -> jax_attention.Capability | None:
     target = _target.value and (_narrower.get(lambda: None)() or _target.value)
     return target.hardware.compute_capability if target else None
 

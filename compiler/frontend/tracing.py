@@ -10,7 +10,7 @@ import jax.extend.core
 import numpy as np
 from jaxlib.mlir import ir
 
-from prejit.compiler.adapter import jit
+from prejit.compat import jax_jit
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
 from prejit.ir import mlir
@@ -55,7 +55,7 @@ def _within(jaxpr: Any, wanted: Any) -> list[Any]:
 
 def lower(trace: Callable[[], Any], target: Target) -> tuple[Any, ir.Module]:
     """Lowers what `trace` returns. Gives the `jax.stages.Lowered` and a module of our own."""
-    traced = jit.without_dead_code(trace())
+    traced = jax_jit.without_dead_code(trace())
     primitives: dict[str, Any] = {}
     for equation in equations(traced.jaxpr):
         primitives.setdefault(equation.primitive.name, equation)
@@ -68,9 +68,9 @@ def lower(trace: Callable[[], Any], target: Target) -> tuple[Any, ir.Module]:
         if python and (not failed or failed[0].primitive.name in _NEEDS_PYTHON):
             raise _needs_python(failed or _within(traced.jaxpr, python)) from None
         raise _cannot_lower(error, failed, target) from error
-    if python and jit.calls_python(lowered):
+    if python and jax_jit.calls_python(lowered):
         raise _needs_python(_within(traced.jaxpr, python))
-    if jit.mutates_references(lowered):
+    if jax_jit.mutates_references(lowered):
         raise ProgramError(
             "it uses a jax.Ref from outside, and a bundle keeps no state. Take the value as a "
             "donated argument, and return the new one."
@@ -80,8 +80,8 @@ def lower(trace: Callable[[], Any], target: Target) -> tuple[Any, ir.Module]:
         return lowered, module
     # A Pallas kernel embeds its source lines, where they would change the machine code. Lower
     # again without any, and give the operations around the kernels theirs back.
-    with jit.without_source_locations():
-        lowered = _for_platform(jit.without_dead_code(trace()), target)
+    with jax_jit.without_source_locations():
+        lowered = _for_platform(jax_jit.without_dead_code(trace()), target)
         bare = mlir.copy(lowered.compiler_ir("stablehlo"), module.context)
     operations, located = mlir.walk(bare), mlir.walk(module)
     if len(operations) == len(located):
@@ -101,7 +101,7 @@ def _is_key(array: Any) -> bool:
 
 def _for_platform(traced: Any, target: Target) -> Any:
     # JAX's own frames are where an error's equation is found.
-    with jit.flag("jax_traceback_filtering", "off"), jit.constants_off_their_devices():
+    with jax_jit.flag("jax_traceback_filtering", "off"), jax_jit.constants_off_their_devices():
         return traced.lower(lowering_platforms=(target.platform,))
 
 
@@ -119,12 +119,12 @@ def _equations_in_progress(error: Exception) -> list[Any]:
 
 def _needs_python(within: Sequence[Any]) -> ProgramError:
     reason = _NEEDS_PYTHON[within[0].primitive.name]
-    if jit.came_through(within[0], "equinox"):
+    if jax_jit.came_through(within[0], "equinox"):
         reason += (
             ". Equinox makes such calls to raise errors: pass throw=False to a solver, or build "
             "with EQX_ON_ERROR=nan"
         )
-    return ProgramError(f"{jit.source_line(*within)}: {reason}.")
+    return ProgramError(f"{jax_jit.source_line(*within)}: {reason}.")
 
 
 def _cannot_lower(error: Exception, within: Sequence[Any], target: Target) -> ProgramError:
@@ -137,7 +137,7 @@ def _cannot_lower(error: Exception, within: Sequence[Any], target: Target) -> Pr
             f"{sizes[1]} devices on {target}. {target.advice_for(int(sizes[2]))}. Or give "
             "shard_map and with_sharding_constraint only PartitionSpecs."
         )
-    what = f"{jit.source_line(*within)}: {within[0].primitive.name}" if within else "it"
+    what = f"{jax_jit.source_line(*within)}: {within[0].primitive.name}" if within else "it"
     failed = traceback.extract_tb(error.__traceback__)[-1].line or ""
     if "cuda_versions." in failed or "Unknown backend" in str(error):
         return ProgramError(

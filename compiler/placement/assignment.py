@@ -4,7 +4,7 @@ import collections
 
 import jax.extend.core
 
-from prejit.compiler.adapter.jaxprs import Equation, Jaxpr
+from prejit.compat.jax_jaxprs import Equation, Jaxpr
 from prejit.compiler.config import VirtualDevice
 from prejit.compiler.placement.graph import Graph, Operation, Value
 

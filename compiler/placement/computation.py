@@ -7,8 +7,8 @@ import jax
 import jax.extend.core
 import numpy as np
 
-from prejit.compiler.adapter import jaxprs
-from prejit.compiler.adapter.jaxprs import Equation, Jaxpr
+from prejit.compat import jax_jaxprs
+from prejit.compat.jax_jaxprs import Equation, Jaxpr
 from prejit.compiler.placement.graph import Value
 from prejit.compiler.placement.partition import Stage
 
@@ -25,7 +25,7 @@ def evaluate(stage: Stage, operands: Sequence[Any]) -> list[Any]:
             value.constant if value.is_literal else held[value] for value in operation.operands
         ]
         if operation.equation is not None:
-            results = jaxprs.apply(operation.equation, results)
+            results = jax_jaxprs.apply(operation.equation, results)
         held.update(zip(operation.results, results, strict=True))
     return [held[value] for value in stage.results]
 
@@ -60,12 +60,12 @@ class Fingerprints:
     def _equation(self, equation: Equation) -> Hashable:
         parameters: Iterable[tuple[str, Any]] = equation.params.items()
         if equation.primitive.name in _ONLY_THE_BODY:
-            parameters = [each for each in parameters if jaxprs.is_jaxpr(each[1])]
+            parameters = [each for each in parameters if jax_jaxprs.is_jaxpr(each[1])]
         described = tuple((name, self._parameter(value)) for name, value in parameters)
         return equation.primitive, equation.ctx, described
 
     def _parameter(self, value: Any) -> Hashable:
-        if jaxprs.is_jaxpr(value):
+        if jax_jaxprs.is_jaxpr(value):
             return "jaxpr", self._jaxpr(value)
         if type(value) in (tuple, list):
             return tuple(map(self._parameter, value))
@@ -79,7 +79,7 @@ class Fingerprints:
 
     def _jaxpr(self, closed: Jaxpr) -> int:
         if closed not in self._jaxprs:
-            jaxpr, constants = jaxprs.opened(closed)
+            jaxpr, constants = jax_jaxprs.opened(closed)
             variables = [*jaxpr.constvars, *jaxpr.invars]
             parts: list[Hashable] = [
                 tuple(map(_constant, constants, (v.aval for v in jaxpr.constvars))),
@@ -101,13 +101,13 @@ class Fingerprints:
 
 def _constant(constant: Any, aval: Any) -> Hashable:
     """By its contents where that is cheap: each trace of a function makes its tables anew."""
-    is_plain = jaxprs.is_array_type(aval) and isinstance(aval.dtype, np.dtype)
+    is_plain = jax_jaxprs.is_array_type(aval) and isinstance(aval.dtype, np.dtype)
     is_small = is_plain and aval.size <= _MOST_COMPARED
     return _type(aval), np.asarray(constant).tobytes() if is_small else id(constant)
 
 
 def _type(aval: Any) -> Hashable:
     """Leaves out a mesh without axes: an input's lacks the chip that other values' carry."""
-    if jaxprs.is_array_type(aval) and aval.sharding.mesh.empty:
+    if jax_jaxprs.is_array_type(aval) and aval.sharding.mesh.empty:
         return aval.shape, aval.dtype, aval.weak_type, aval.memory_space
     return aval  # type: ignore[no-any-return]

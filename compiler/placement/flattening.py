@@ -12,8 +12,8 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
-from prejit.compiler.adapter import jaxprs
-from prejit.compiler.adapter.jaxprs import Equation, Jaxpr
+from prejit.compat import jax_jaxprs
+from prejit.compat.jax_jaxprs import Equation, Jaxpr
 from prejit.compiler.config import VirtualDevice
 from prejit.compiler.placement import regions
 from prejit.compiler.placement.graph import Graph, PlacementError, Value
@@ -41,14 +41,14 @@ class Marks:
 
     def inside(self, jaxpr: Jaxpr) -> Devices:
         """The devices of a jaxpr's work, at any depth."""
-        jaxpr, _ = jaxprs.opened(jaxpr)
+        jaxpr, _ = jax_jaxprs.opened(jaxpr)
         if jaxpr not in self._seen:
             self._seen[jaxpr] = frozenset().union(*(self.of(each, None) for each in jaxpr.eqns))
         return self._seen[jaxpr]
 
     def of(self, equation: Equation, around: VirtualDevice | None) -> Devices:
         """The devices of an equation's work, in a jaxpr that is called from a region `around`."""
-        own = regions.marked(jaxprs.scopes(equation)) or around
+        own = regions.marked(jax_jaxprs.scopes(equation)) or around
         bodies = jax.extend.core.jaxprs_in_params(equation.params)
         return frozenset([each or own for body in bodies for each in self.inside(body)] or [own])
 
@@ -75,7 +75,7 @@ class _Flattener:
         self, closed: Jaxpr, operands: Sequence[Value], around: VirtualDevice | None, repeats: int
     ) -> tuple[Value, ...]:
         """Adds a jaxpr, which unrolling adds `repeats` times in all. Returns its results."""
-        jaxpr, constants = jaxprs.opened(closed)
+        jaxpr, constants = jax_jaxprs.opened(closed)
         values = dict(zip(jaxpr.invars, operands, strict=True))
         for variable, constant in zip(jaxpr.constvars, constants, strict=True):
             values[variable] = self._constant(constant, variable.aval)
@@ -106,9 +106,9 @@ class _Flattener:
         named = [device for device in devices if device]
         if len(devices if name in _CALLS else named) <= 1:
             return self._graph.add(equation, operands, named[0] if named else None).results
-        own = regions.marked(jaxprs.scopes(equation)) or around
+        own = regions.marked(jax_jaxprs.scopes(equation)) or around
         if name in _CALLS or name in _CHECKPOINTS:
-            (body,) = filter(jaxprs.is_jaxpr, equation.params.values())
+            (body,) = filter(jax_jaxprs.is_jaxpr, equation.params.values())
             operands = self._constrain(equation, "in_shardings", operands, own)
             results = self.inline(body, operands, own, repeats)
             return self._constrain(equation, "out_shardings", results, own)
@@ -122,7 +122,7 @@ class _Flattener:
                 "Call the bundle in a loop"
             )
         raise PlacementError(
-            f"{jaxprs.source_line(equation)}: this {name} spans "
+            f"{jax_jaxprs.source_line(equation)}: this {name} spans "
             f"{' and '.join(sorted(map(str, named)))}, and {reason}, "
             "or keep its body on one device."
         )
@@ -170,7 +170,7 @@ def _trace(source: Equation, function: Any, operands: Sequence[Value]) -> Jaxpr:
     """The jaxpr of work that stands in for part of an equation, and that has its source line."""
 
     def located(*arrays: Any) -> Any:
-        with jaxprs.as_source_of(source):
+        with jax_jaxprs.as_source_of(source):
             return function(*arrays)
 
     return jax.make_jaxpr(located)(*(value.type for value in operands))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from prejit.compiler.adapter import jaxprs
+from prejit.compat import jax_jaxprs
 from prejit.compiler.config import VirtualDevice
 from prejit.errors import Error
 
@@ -32,7 +32,7 @@ class Value:
     @property
     def size(self) -> int:
         """Its bytes."""
-        if not jaxprs.is_array_type(self.type):
+        if not jax_jaxprs.is_array_type(self.type):
             return 0
         return int(math.prod(self.type.shape) * self.type.dtype.itemsize)
 

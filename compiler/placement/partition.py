@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from prejit.compiler.adapter import jaxprs
+from prejit.compat import jax_jaxprs
 from prejit.compiler.config import VirtualDevice
 from prejit.compiler.placement.graph import Graph, Operation, PlacementError, Value
 
@@ -160,9 +160,9 @@ def _has_effects(operation: Operation) -> bool:
 
 
 def _check_crossing(value: Value, reader: Operation) -> None:
-    if not jaxprs.is_array_type(value.type):
+    if not jax_jaxprs.is_array_type(value.type):
         raise PlacementError(
-            f"{jaxprs.source_line(reader.equation)}: {reader.name} on {reader.device} uses a "
+            f"{jax_jaxprs.source_line(reader.equation)}: {reader.name} on {reader.device} uses a "
             f"{value.type} from another stage, and only arrays pass between stages. Make it and "
             "use it within one region."
         )

@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 
-from prejit.compiler.adapter import jaxprs
+from prejit.compat import jax_jaxprs
 from prejit.compiler.config import CompilationConfig, ConfigError, VirtualDevice
 from prejit.compiler.target import Target
 
@@ -115,7 +115,7 @@ def current_target() -> Target | None:
     """What is being traced for. A derivative rule has only the scope of its region to tell by."""
     if _tracing.value is None:
         return None
-    device = marked(jaxprs.scopes())
+    device = marked(jax_jaxprs.scopes())
     return device.target if device else _tracing.value.target
 
 
@@ -134,5 +134,5 @@ def _moved(result: R, arguments: Any) -> R:
     passed = {id(leaf) for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)}
     if not any(id(leaf) in passed for leaf in jax.tree.leaves(result)):
         return result
-    moved: R = jax.tree.map(lambda x: jaxprs.copy(x) if id(x) in passed else x, result)
+    moved: R = jax.tree.map(lambda x: jax_jaxprs.copy(x) if id(x) in passed else x, result)
     return moved

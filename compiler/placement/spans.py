@@ -9,7 +9,7 @@ from jax.sharding import AbstractMesh
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from prejit.compiler.adapter import jaxprs
+from prejit.compat import jax_jaxprs
 from prejit.compiler.placement.graph import Graph, Value
 
 
@@ -36,7 +36,7 @@ def edge_specs(graph: Graph) -> dict[Value, jax.P]:
         for value in operation.results:
             if value.sharding:
                 specs[value] = value.sharding.spec
-            elif value not in specs and jaxprs.is_array_type(value.type):
+            elif value not in specs and jax_jaxprs.is_array_type(value.type):
                 kept = (_inherited(value, v, specs[v]) for v in operation.operands if v in specs)
                 specs.update((value, spec) for spec in [next(filter(any, kept), None)] if spec)
     return specs

@@ -8,7 +8,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.runtime import adapter
+from prejit.compat import jaxlib_runtime
 from prejit.runtime.calls import stand_ins, trees
 from prejit.runtime.calls.stand_ins import StandIn
 from prejit.runtime.errors import ArgumentError
@@ -104,7 +104,7 @@ class Classes:
             static = reconstruction.revive_or_keep(self.stored(node.value), proved)
             real = trees.join((cls, static), children)
             if self._compare(
-                node.value, adapter.tree_registry().flatten_one_level(real)[1], proved
+                node.value, jaxlib_runtime.tree_registry().flatten_one_level(real)[1], proved
             ):
                 return None
         except Exception:  # It is not registered here, or no longer takes what was stored.
@@ -191,7 +191,7 @@ def _is_reordered(node: Node, value: Any) -> bool:
     """Whether a class has the fields that it had at the build, but flattens them otherwise."""
     if node.kind != "object" or len(node.keys) < 2:
         return False
-    children, _ = adapter.tree_registry().flatten_one_level_with_keys(value)
+    children, _ = jaxlib_runtime.tree_registry().flatten_one_level_with_keys(value)
     keys = tuple(getattr(key, "name", getattr(key, "key", None)) for key, _ in children)
     return keys != node.keys and set(keys) == set(node.keys)
 

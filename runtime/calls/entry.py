@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from prejit.runtime import adapter
+from prejit.compat import jaxlib_runtime
 from prejit.runtime.calls import leaves
 from prejit.runtime.calls.overload import Overload, SignatureInfo
 from prejit.runtime.calls.parameters import Call, CallWarning
@@ -226,7 +226,7 @@ class Entry:
         except ArgumentError as error:
             named = str(error).startswith(f"{self.name}: ")
             raise error if named else ArgumentError(f"{self.name}: {error}") from None
-        except adapter.XlaError as error:
+        except jaxlib_runtime.XlaError as error:
             raise cluster.explain(error) from None
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Array, Host
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Array, Host
 from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
@@ -29,11 +29,11 @@ def checked(value: Any, leaf: Leaf, narrows: bool = False) -> Any:
         ArgumentError: It has another type. The message starts with the leaf's path.
     """
     shape, dtype = dtypes.stored_type(leaf)
-    if type(value) is not adapter.ArrayType and type(value) is not np.ndarray:
+    if type(value) is not jaxlib_runtime.ArrayType and type(value) is not np.ndarray:
         if callable(value) and not hasattr(value, "shape"):
             return value
         value = _as_array(value, leaf, dtype)
-    if type(value) is adapter.ArrayType:
+    if type(value) is jaxlib_runtime.ArrayType:
         if value.is_deleted():
             raise ArgumentError(
                 f"argument {leaf.path} was donated to an earlier call, or deleted. Pass that "
@@ -51,7 +51,7 @@ def checked(value: Any, leaf: Leaf, narrows: bool = False) -> Any:
 
 def is_weak(value: Any, leaf: Leaf) -> bool:
     """Whether JAX would give a value a weak type. A callback has whichever the leaf has."""
-    if type(value) is adapter.ArrayType:
+    if type(value) is jaxlib_runtime.ArrayType:
         return bool(value.aval.weak_type)
     if isinstance(value, np.ndarray | np.generic):
         return bool(getattr(value, "weak_type", False))
@@ -90,7 +90,7 @@ def distance(value: Any, leaf: Leaf) -> int:
 
 def place(value: Any, leaf: Leaf, placement: Placement, copy: bool = False) -> Array:
     """Puts a value that `checked` returned on its devices."""
-    if type(value) is adapter.ArrayType:
+    if type(value) is jaxlib_runtime.ArrayType:
         try:
             return placement.from_devices(value)
         except ArgumentError as error:
@@ -113,11 +113,11 @@ def _as_array(value: Any, leaf: Leaf, dtype: np.dtype[Any]) -> Any:
         return np.asarray(value)
     if isinstance(value, _SCALARS):
         return _scalar(value, leaf, dtype)
-    if (key := adapter.key_data(value)) is not None:
+    if (key := jaxlib_runtime.key_data(value)) is not None:
         if key[1] != dtypes.key_implementation(leaf):
             raise _mismatch(leaf, value.shape, f"key<{key[1]}>")
         return key[0]
-    jax = adapter.loaded_jax()
+    jax = jaxlib_runtime.loaded_jax()
     if jax and isinstance(value, jax.core.Tracer):
         raise ArgumentError(
             f"argument {leaf.path} is a tracer, and machine code cannot be traced. Call the "

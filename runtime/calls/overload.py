@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Array, Shortcut
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Array, Shortcut
 from prejit.runtime.calls import dtypes, leaves
 from prejit.runtime.calls.parameters import Call, Parameters
 from prejit.runtime.calls.trees import Trees
@@ -124,7 +124,7 @@ class Overload:
         placement = self.executor.placements[copies[0]]
         if weak:
             placement = copying.copy(placement)
-            placement.aval = adapter.aval(placement.shape, placement.dtype, True)
+            placement.aval = jaxlib_runtime.aval(placement.shape, placement.dtype, True)
         return leaves.place(value, leaf, placement, copy=True)
 
     def run(self, values: Sequence[Any]) -> tuple[dict[int, Array], list[Array]]:
@@ -147,7 +147,9 @@ class Overload:
     def kinds_of_donated(self, given: Mapping[int, Array]) -> dict[int, Any]:
         """The kind of each placed input that is donated, by copy. It cannot be read afterwards."""
         pairs = zip(self.signature.inputs, self.executor.schedule.given, strict=False)
-        return {c: adapter.kind_of(given[c]) for leaf, own in pairs if leaf.donated for c in own}
+        return {
+            c: jaxlib_runtime.kind_of(given[c]) for leaf, own in pairs if leaf.donated for c in own
+        }
 
     def samples(self) -> list[Any]:
         """Zeros for every input."""
@@ -172,7 +174,7 @@ class Overload:
         """
         executor, inputs = self.executor, self.signature.inputs
         plan = executor.schedule
-        flat, treedef = adapter.dispatch_registry().flatten(result)
+        flat, treedef = jaxlib_runtime.dispatch_registry().flatten(result)
         if len(plan.steps) != 1 or plan.outputs != plan.steps[0].results or not executor.is_direct:
             return None
         if list(map(id, flat)) != list(map(id, outputs)):
@@ -187,8 +189,8 @@ class Overload:
         placers, converted = [], []
         for copy, number in zip(operands[kept:], own, strict=True):
             value, placement = passed[number], executor.placements[copy]
-            value = (adapter.key_data(value) or (value,))[0]
-            on_device = type(value) is adapter.ArrayType
+            value = (jaxlib_runtime.key_data(value) or (value,))[0]
+            on_device = type(value) is jaxlib_runtime.ArrayType
             if on_device and value is not given[copy]:
                 return None
             plain = isinstance(value, np.ndarray | np.generic) and not placement.memory

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prejit.runtime import adapter
+from prejit.compat import jaxlib_runtime
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Node, Signature
 
@@ -103,7 +103,7 @@ class Match:
     """
 
     def __init__(self, trees: Trees) -> None:
-        self._trees, self._registry = trees, adapter.tree_registry()
+        self._trees, self._registry = trees, jaxlib_runtime.tree_registry()
         self.leaves: list[Any] = []
         self.in_order = True
         self.is_array: list[bool] = []
@@ -174,9 +174,9 @@ class Match:
 
 def join(node_data: tuple[type, Any], children: Sequence[Any]) -> Any:
     """The node of a class, with its static data, that has these children."""
-    registry = adapter.tree_registry()
+    registry = jaxlib_runtime.tree_registry()
     slots = [registry.flatten(0)[1]] * len(children)
-    return adapter.TreeDef.from_node_data_and_children(registry, node_data, slots).unflatten(
+    return jaxlib_runtime.TreeDef.from_node_data_and_children(registry, node_data, slots).unflatten(
         children
     )
 

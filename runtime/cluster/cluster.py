@@ -5,8 +5,8 @@ import itertools
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from prejit.compat import jaxlib_runtime
 from prejit.errors import Error, UsageError
-from prejit.runtime import adapter
 from prejit.runtime.errors import ClusterError, ExecutionError
 from prejit.runtime.format import codec
 from prejit.runtime.format.bundle import Bundle
@@ -75,7 +75,7 @@ def initialize(
     from prejit.runtime.cluster.membership import Membership
 
     # Such an import can hold the interpreter for seconds, in which this host would seem silent.
-    for pending in adapter.pending_imports():
+    for pending in jaxlib_runtime.pending_imports():
         pending()
     member = Membership(coordinator, num_processes, process_id, timeout, silence)
     forks.watch(member.client)
@@ -93,7 +93,7 @@ def current() -> Cluster | None:
     """The run that `initialize` or `jax.distributed` has joined, if any."""
     if _joined:
         return _joined[0]
-    theirs = adapter.jax_cluster()
+    theirs = jaxlib_runtime.jax_cluster()
     return theirs and Cluster(*theirs)
 
 

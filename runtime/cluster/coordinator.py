@@ -14,7 +14,7 @@ import os
 import socket
 import sys
 
-from prejit.runtime import adapter
+from prejit.compat import jaxlib_runtime
 
 _FOREVER = 1 << 24  # Seconds. Noticing silence is this module's job, not the service's.
 
@@ -73,7 +73,9 @@ async def _serve(listener: socket.socket, hosts: int, timeout: float, silence: f
     with socket.create_server((interface, 0), family=listener.family) as spare:
         port = spare.getsockname()[1]
     address = f"[{interface}]:{port}" if ":" in interface else f"{interface}:{port}"
-    _service = adapter.coordination_service(address, hosts, _FOREVER)  # Lives as long as this.
+    _service = jaxlib_runtime.coordination_service(
+        address, hosts, _FOREVER
+    )  # Lives as long as this.
     meeting = _Meeting(hosts, port, silence)
     await asyncio.start_server(meeting.attend, sock=listener)
     deadline = asyncio.get_running_loop().time() + timeout

@@ -10,8 +10,8 @@ import sys
 import threading
 import time
 
+from prejit.compat import jaxlib_runtime
 from prejit.errors import UsageError
-from prejit.runtime import adapter
 from prejit.runtime.errors import ClusterError
 
 GRACE = 5.0
@@ -52,7 +52,7 @@ class Membership:
                 "all with the same coordinator and num_processes."
             )
         service = f"{coordinator.rpartition(':')[0]}:{self._service_port}"
-        self.client = adapter.coordination_client(service, process_id)
+        self.client = jaxlib_runtime.coordination_client(service, process_id)
         atexit.register(self._exit)
         os.register_at_fork(after_in_child=self._let_go)
         if (children := sys.modules.get("multiprocessing")) and children.parent_process():
@@ -67,7 +67,7 @@ class Membership:
         if self._left or self.failure or os.getpid() != self._process:
             return
         self._left = True
-        with contextlib.suppress(adapter.XlaError):
+        with contextlib.suppress(jaxlib_runtime.XlaError):
             self.client.shutdown()
         with contextlib.suppress(OSError):
             self._socket.sendall(b"done\n")

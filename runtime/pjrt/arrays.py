@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Array, Device, Host
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Array, Device, Host
 from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
@@ -38,17 +38,17 @@ def local_shards(array: Array) -> list[Shard]:
 
 def to_numpy(array: Array) -> Host:
     """Reads a whole array. This is what `numpy.asarray` does."""
-    if not isinstance(array, adapter.ArrayType):
+    if not isinstance(array, jaxlib_runtime.ArrayType):
         return np.asarray(array)
     _check_alive(array)
     try:
-        whole = None if forks.predates(array) else adapter.join_shards(array)
-    except adapter.XlaError as error:
+        whole = None if forks.predates(array) else jaxlib_runtime.join_shards(array)
+    except jaxlib_runtime.XlaError as error:
         raise cluster.explain(error) from None
     if whole is not None:
         return whole
     tiles = {str(index): (device, index) for device, index in _local_slices(array)}
-    if len(tiles) < len(set(map(str, adapter.sharding_of(array).slices(array.aval.shape)))):
+    if len(tiles) < len(set(map(str, jaxlib_runtime.sharding_of(array).slices(array.aval.shape)))):
         raise ArgumentError(
             f"Parts of this {_type_text(array)} lie on other hosts. Read this host's with "
             "prejit.runtime.local_shards, or build with a replicated sharding for that result."
@@ -66,26 +66,26 @@ def to_dlpack(array: Array) -> Array:
 
     A result on one device needs no conversion. A sharded one is gathered.
     """
-    devices = adapter.devices_of(array)
+    devices = jaxlib_runtime.devices_of(array)
     if len(devices) == 1:
         return array
     first = [next(filter(is_local, devices))]
-    native = adapter.native_sharding(Sharding.replicated(len(array.aval.shape)), first, "")
-    abstract = adapter.aval(array.aval.shape, array.aval.dtype)
-    return adapter.assemble(abstract, native, [to_numpy(array)], first)
+    native = jaxlib_runtime.native_sharding(Sharding.replicated(len(array.aval.shape)), first, "")
+    abstract = jaxlib_runtime.aval(array.aval.shape, array.aval.dtype)
+    return jaxlib_runtime.assemble(abstract, native, [to_numpy(array)], first)
 
 
 def to_jax(array: Array) -> Any:
     """The array as a `jax.Array` on jax's own devices. This imports jax."""
     import jax
 
-    own = adapter.devices_of(array)[0]
+    own = jaxlib_runtime.devices_of(array)[0]
     try:
         theirs = jax.local_devices(backend=own.platform)
     except RuntimeError:  # `jax_platforms` leaves that platform out.
         theirs = jax.local_devices()
     if own.client is theirs[0].client:
-        return adapter.with_jax_types(array)
+        return jaxlib_runtime.with_jax_types(array)
     chip = own.platform, own.local_hardware_id
     same = (d for d in theirs if (d.platform, d.local_hardware_id) == chip and d.platform != "cpu")
     with jax.enable_x64(True):
@@ -93,8 +93,8 @@ def to_jax(array: Array) -> Any:
 
 
 def _local_slices(array: Array) -> list[tuple[Device, tuple[slice, ...]]]:
-    slices = adapter.sharding_of(array).slices(array.aval.shape)
-    pairs = zip(adapter.devices_of(array), slices, strict=True)
+    slices = jaxlib_runtime.sharding_of(array).slices(array.aval.shape)
+    pairs = zip(jaxlib_runtime.devices_of(array), slices, strict=True)
     return [(device, index) for device, index in pairs if index is not None and is_local(device)]
 
 
@@ -103,8 +103,8 @@ def _read(array: Array, device: Device) -> Host:
     if forks.predates(array):
         return forks.read_shard(array, device)
     try:
-        return adapter.read_shard(array, device)
-    except adapter.XlaError as error:
+        return jaxlib_runtime.read_shard(array, device)
+    except jaxlib_runtime.XlaError as error:
         raise cluster.explain(error) from None
 
 
@@ -137,12 +137,12 @@ class _Readable:
         return np.asarray(to_numpy(self), dtype, copy=copy or None)
 
     def __dlpack__(self, *, stream: int | None = None, **_: Any) -> Any:
-        return adapter.export_dlpack(to_dlpack(self), stream)
+        return jaxlib_runtime.export_dlpack(to_dlpack(self), stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         from prejit.runtime.calls import dlpack
 
-        device = next(filter(is_local, adapter.devices_of(self)))
+        device = next(filter(is_local, jaxlib_runtime.devices_of(self)))
         if device.platform == "cpu":
             return dlpack.CPU, 0
         return dlpack.CUDA, device.local_hardware_id
@@ -172,7 +172,7 @@ class _Readable:
         return to_numpy(self) != other
 
     def __repr__(self) -> str:
-        return f"Array({_type_text(self)}, on {len(adapter.devices_of(self))} device(s))"
+        return f"Array({_type_text(self)}, on {len(jaxlib_runtime.devices_of(self))} device(s))"
 
     def item(self) -> Any:
         return to_numpy(self).item()

@@ -12,8 +12,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Client, Device
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Client, Device
 from prejit.runtime.cluster import cluster
 from prejit.runtime.pjrt import arrays, drivers, forks
 from prejit.runtime.platforms import CPU
@@ -40,9 +40,9 @@ def client(platform: str, local_devices: int, many_hosts: bool = False) -> Clien
     joined = run if run and run.membership and fixed else None
     prepare_for_jax()
     if run and not run.membership and not forks.is_inherited(run.client):
-        adapter.start_jax(platform)  # Under `jax.distributed` it is jax's to make.
-    theirs = None if joined else adapter.jax_clients().get(platform)
-    asked = adapter.jax_cpu_devices() if platform == CPU else 0
+        jaxlib_runtime.start_jax(platform)  # Under `jax.distributed` it is jax's to make.
+    theirs = None if joined else jaxlib_runtime.jax_clients().get(platform)
+    asked = jaxlib_runtime.jax_cpu_devices() if platform == CPU else 0
     with forks.postponed:
         known = [each for each in (theirs, *_find(platform, bool(joined))) if each is not None]
         if fixed and known:
@@ -84,12 +84,12 @@ def _find(platform: str, joined: bool) -> list[Client]:
 def prepare_for_jax() -> None:
     """Prepares for jax's start, once. If that is under way, `adapter.jax_clients` waits for it."""
     global _intercepting  # noqa: PLW0603
-    if _intercepting or adapter.jax_clients():
+    if _intercepting or jaxlib_runtime.jax_clients():
         return
     with forks.postponed:
         if not _intercepting:
-            adapter.stand_in_for_jax(arrays.BARE_MEMBERS)
-            adapter.intercept_clients(_provide)
+            jaxlib_runtime.stand_in_for_jax(arrays.BARE_MEMBERS)
+            jaxlib_runtime.intercept_clients(_provide)
             _intercepting = True
 
 

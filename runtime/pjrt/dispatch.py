@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Shortcut
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Shortcut
 from prejit.runtime.calls.trees import UNFLATTENABLE
 from prejit.runtime.pjrt import forks
 
@@ -23,7 +23,7 @@ FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]
 
 _HOST = np.ndarray, np.generic
 _NUMPY = np.ndarray
-_UNNOTICED = not adapter.NOTICES_DELETED
+_UNNOTICED = not jaxlib_runtime.NOTICES_DELETED
 _thread = threading.local()
 _is_native = operator.attrgetter("dtype.isnative")
 
@@ -31,7 +31,7 @@ _is_native = operator.attrgetter("dtype.isnative")
 def epoch() -> tuple[bool, int]:
     """Changes when jax is imported and in a forked child. What is made for one suits no other."""
     forks.check_usable()
-    return bool(adapter.loaded_jax()), forks.depth
+    return bool(jaxlib_runtime.loaded_jax()), forks.depth
 
 
 class Dispatch:
@@ -59,10 +59,10 @@ class Dispatch:
         self._epoch = epoch()
         self._full_call, self._explain, self._on_switch = full_call, explain, on_switch
         self._hosted: tuple[Any, ...] = ()  # The positions and names where numpy has been seen.
-        self._flatten = adapter.dispatch_registry().flatten
-        self._switch = adapter.x64_switch()
-        self._behind_guard = adapter.dispatcher(name, functools.partial(self._miss, True))
-        self.direct = adapter.dispatcher(name, functools.partial(self._miss, False))
+        self._flatten = jaxlib_runtime.dispatch_registry().flatten
+        self._switch = jaxlib_runtime.x64_switch()
+        self._behind_guard = jaxlib_runtime.dispatcher(name, functools.partial(self._miss, True))
+        self.direct = jaxlib_runtime.dispatcher(name, functools.partial(self._miss, False))
         self._usual = self.guarded if always_guard or _UNNOTICED else self.direct
         on_switch(self._usual)
         forks.forget_in_child(self)
@@ -101,8 +101,8 @@ class Dispatch:
 
     def forget(self) -> None:
         """Lets go of the code and the arrays that it holds, without waiting for a collection."""
-        adapter.clear_dispatcher(self.direct)
-        adapter.clear_dispatcher(self._behind_guard)
+        jaxlib_runtime.clear_dispatcher(self.direct)
+        jaxlib_runtime.clear_dispatcher(self._behind_guard)
 
     def _guard(self) -> Callable[..., Any]:
         """`guarded`, or less where numpy has been seen at one position only, as in most servers."""
@@ -159,8 +159,10 @@ class Dispatch:
     def _usable(self, call: Any) -> bool:
         """Whether every device array of a call is alive, and there only once."""
         try:
-            arrays = [leaf for leaf in self._flatten(call)[0] if type(leaf) is adapter.ArrayType]
+            arrays = [
+                leaf for leaf in self._flatten(call)[0] if type(leaf) is jaxlib_runtime.ArrayType
+            ]
         except UNFLATTENABLE:
             return False
         distinct = len(set(map(id, arrays))) == len(arrays)
-        return distinct and not any(map(adapter.ArrayType.is_deleted, arrays))
+        return distinct and not any(map(jaxlib_runtime.ArrayType.is_deleted, arrays))

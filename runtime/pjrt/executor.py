@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime import adapter, plugins
-from prejit.runtime.adapter import Array, Device, Executable
+from prejit.compat import jaxlib_plugins, jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Array, Device, Executable
 from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.bundle import Bundle
@@ -44,7 +44,7 @@ class Library:
                 for key, each in dict(zip(keys, wanted, strict=True)).items()
                 if key not in self._executables
             ]
-            threads.run_all([*adapter.pending_imports(), *loads])
+            threads.run_all([*jaxlib_runtime.pending_imports(), *loads])
         return [self._executables[key] for key in keys]
 
     def constant(self, constant: Constant, placement: Placement) -> Array:
@@ -58,13 +58,13 @@ class Library:
     def _load(self, kernel: Kernel, devices: tuple[Device, ...]) -> None:
         code = self.bundle.read(kernel.code)
         try:
-            loaded = plugins.load_executable(code, devices, kernel)
-        except adapter.XlaError as error:
+            loaded = jaxlib_plugins.load_executable(code, devices, kernel)
+        except jaxlib_runtime.XlaError as error:
             raise IncompatibleError(
                 f"XLA cannot load the code in {self.bundle.name}: {error}\n"
                 "Run `prejit rebuild` on it with the packages that are installed here."
             ) from None
-        if self._is_early_cuda(kernel.target) and adapter.lacks_cudnn_engine(loaded):
+        if self._is_early_cuda(kernel.target) and jaxlib_runtime.lacks_cudnn_engine(loaded):
             raise IncompatibleError(
                 f"{self.bundle.name} has a convolution for which an earlier prejit chose no cuDNN "
                 "engine, so it cannot run. Run `prejit rebuild` on it."
@@ -197,7 +197,7 @@ class Executor:
                 else:
                     sends.append((source, destination, _sender(goal)))
             results = [(self.avals[copy], self.placements[copy].native) for copy in step.results]
-            launch = adapter.launcher(executable, results)
+            launch = jaxlib_runtime.launcher(executable, results)
             if kernel:
                 ports = ([self.placements[c] for c in own] for own in (step.operands, step.results))
                 launch = relayout.converting(launch, kernel, *ports)
@@ -209,17 +209,17 @@ class Executor:
 
 def _sender(goal: Placement) -> Callable[[Array], Array]:
     """A function that starts a transfer from other devices of the goal's client."""
-    send = functools.partial(adapter.transfer, native=goal.native)
+    send = functools.partial(jaxlib_runtime.transfer, native=goal.native)
     if len(goal.devices) > 1 or goal.devices[0].platform != CPU:
         return send
     # numpy's own dtypes come through the buffer protocol, which is by far the quickest.
-    read = np.asarray if goal.dtype.isbuiltin == 1 else adapter.join_shards
+    read = np.asarray if goal.dtype.isbuiltin == 1 else jaxlib_runtime.join_shards
 
     def share_or_send(array: Array) -> Array:
         # XLA copies on another thread, and then runs the reader on a third. Waking those takes
         # longer than a small stage, which is done by the time its launch returns.
         if array.is_ready() and (host := read(array)) is not None:
-            return adapter.assemble(goal.aval, goal.native, [host], goal.devices)
+            return jaxlib_runtime.assemble(goal.aval, goal.native, [host], goal.devices)
         return send(array)
 
     return share_or_send
@@ -234,6 +234,6 @@ def _is_stuck(origin: Placement, goal: Placement) -> bool:
 def _finisher(dtype: str, key_implementation: str | None) -> Callable[[Array], Any] | None:
     if dtype == "float0":
         return lambda array: np.zeros(array.aval.shape, dtypes.FLOAT0)
-    if key_implementation and (jax := adapter.loaded_jax()):
+    if key_implementation and (jax := jaxlib_runtime.loaded_jax()):
         return functools.partial(jax.random.wrap_key_data, impl=key_implementation)
     return None

@@ -10,9 +10,9 @@ import threading
 import weakref
 from typing import Any, TypeVar
 
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Array, Device, Host
 from prejit.errors import UsageError
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Array, Device, Host
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def is_inherited(client: object) -> bool:
 
 def predates(array: Array) -> bool:
     """Whether an array was made before the fork."""
-    return bool(_inherited) and is_inherited(adapter.devices_of(array)[0].client)
+    return bool(_inherited) and is_inherited(jaxlib_runtime.devices_of(array)[0].client)
 
 
 def read_shard(array: Array, device: Device) -> Host:
@@ -55,8 +55,8 @@ def read_shard(array: Array, device: Device) -> Host:
     if device.platform != "cpu":
         raise refusal("its accelerators")
     try:
-        return adapter.view_shard(array, device)
-    except adapter.XlaError as error:
+        return jaxlib_runtime.view_shard(array, device)
+    except jaxlib_runtime.XlaError as error:
         raise refusal(f"its {array.aval.dtype} array ({error})") from None
 
 
@@ -87,16 +87,16 @@ def _in_child() -> None:
     global depth, _jax_was_starting  # noqa: PLW0603
     postponed.release()
     depth += 1
-    _jax_was_starting = adapter.jax_is_starting()
+    _jax_was_starting = jaxlib_runtime.jax_is_starting()
     for dispatch in list(_dispatchers):
         dispatch.forget()
     used = list(_watched.values())
     if not _jax_was_starting:
-        used += [*adapter.jax_clients().values(), *(adapter.jax_cluster() or ())[:1]]
+        used += [*jaxlib_runtime.jax_clients().values(), *(jaxlib_runtime.jax_cluster() or ())[:1]]
     for client in used:
         if not is_inherited(client):
             _inherited[id(client)] = client
-            adapter.keep_forever(client)  # Its destructor would wait for its threads.
+            jaxlib_runtime.keep_forever(client)  # Its destructor would wait for its threads.
             if id(client) in _watched and getattr(client, "platform", None) == "cpu":
                 _delete_unfinished(client)
 

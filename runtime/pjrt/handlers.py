@@ -4,8 +4,9 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from prejit.compat import jaxlib_runtime
 from prejit.errors import UsageError
-from prejit.runtime import adapter, platforms
+from prejit.runtime import platforms
 from prejit.runtime.pjrt import drivers
 
 _STAGES = ("instantiate", "prepare", "initialize", "execute")
@@ -31,7 +32,7 @@ def register_handler(name: str, handler: Any, platform: str = "cpu") -> None:
         handler = _capsules(handler, what, _STAGES, "execute")
     else:
         handler = _capsule(handler, what)
-    _register(adapter.register_handler, name, handler, platform)
+    _register(jaxlib_runtime.register_handler, name, handler, platform)
 
 
 def register_type(name: str, registration: Mapping[str, Any], platform: str = "cpu") -> None:
@@ -43,17 +44,17 @@ def register_type(name: str, registration: Mapping[str, Any], platform: str = "c
         platform: Where the handler runs.
     """
     capsules = _capsules(registration, f"The type {name!r}", _TYPE_PARTS, "type_id")
-    _register(adapter.register_type, name, capsules, platform)
+    _register(jaxlib_runtime.register_type, name, capsules, platform)
 
 
 def _register(register: Any, name: str, value: Any, platform: str) -> None:
     xla_platform = drivers.driver(platforms.canonical_platform(platform)).XLA_NAME
     try:
         register(name, value, xla_platform)
-    except adapter.XlaError as error:
+    except jaxlib_runtime.XlaError as error:
         raise UsageError(
             f"XLA refuses {name!r}: {error}\nRegister each name once, and build the library with "
-            f"the headers of jaxlib {adapter.VERSION}, which are in jax.ffi.include_dir()."
+            f"the headers of jaxlib {jaxlib_runtime.VERSION}, which are in jax.ffi.include_dir()."
         ) from None
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Array, Device, Host
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Array, Device, Host
 from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.runtime.format.records import Port
 from prejit.runtime.pjrt import arrays
@@ -32,14 +32,14 @@ class Placement:
         self.sharding = port.sharding
         self.devices = tuple(devices)
         self.memory = port.memory
-        naming = port.sharding.mesh, port.sharding.spec, bool(adapter.loaded_jax())
+        naming = port.sharding.mesh, port.sharding.spec, bool(jaxlib_runtime.loaded_jax())
         self.native = _native(port.sharding, self.devices, port.memory, naming)
         self.aval = self.abstract(weak_type=False)
 
     def abstract(self, weak_type: bool) -> Any:
         """The abstract value of an array that lies here."""
-        plain = adapter.aval(self.shape, self.dtype, weak_type)
-        return adapter.typed_aval(plain, self.sharding, self.native)
+        plain = jaxlib_runtime.aval(self.shape, self.dtype, weak_type)
+        return jaxlib_runtime.typed_aval(plain, self.sharding, self.native)
 
     @functools.cached_property
     def _local(self) -> tuple[list[Device], list[int], dict[int, Any]]:
@@ -52,7 +52,7 @@ class Placement:
 
     def holds(self, array: Array) -> bool:
         """Whether the array lies here already."""
-        return adapter.lies_as(array, self.native, self.sharding)
+        return jaxlib_runtime.lies_as(array, self.native, self.sharding)
 
     def from_host(self, host: Host, copy: bool = False) -> Array:
         """Places a whole array. A CPU uses aligned memory where it lies, unless `copy` is set.
@@ -67,30 +67,36 @@ class Placement:
             return self.from_callback(functools.partial(_part, host), copy)
         else:
             shards = {tiles[0]: host}
-        return adapter.assemble(self.aval, self.native, [shards[tile] for tile in tiles], devices)
+        return jaxlib_runtime.assemble(
+            self.aval, self.native, [shards[tile] for tile in tiles], devices
+        )
 
     def from_callback(self, read: Callable[[Index], Host], copy: bool = True) -> Array:
         """Places an array tile by tile, so that the host needs room for one tile at a time."""
         devices, tiles, indices = self._local
-        abstract = adapter.aval(self.sharding.shard_shape(self.shape), self.dtype)
+        abstract = jaxlib_runtime.aval(self.sharding.shard_shape(self.shape), self.dtype)
         alone = Sharding.replicated(len(self.shape))
         shards: dict[Device, Array] = {}
         copy = copy and (devices[0].platform == CPU or bool(self.memory))  # Sending it is a copy.
         for tile, index in indices.items():
             host = _aligned(read(index), copy)  # CPU devices that replicate it share this memory.
             for device in (d for d, held in zip(devices, tiles, strict=True) if held == tile):
-                native = adapter.native_sharding(alone, [device], self.memory)
-                shards[device] = adapter.assemble(abstract, native, [host], [device])
+                native = jaxlib_runtime.native_sharding(alone, [device], self.memory)
+                shards[device] = jaxlib_runtime.assemble(abstract, native, [host], [device])
                 shards[device].block_until_ready()
-        return adapter.assemble(self.aval, self.native, [shards[d] for d in devices], devices)
+        return jaxlib_runtime.assemble(
+            self.aval, self.native, [shards[d] for d in devices], devices
+        )
 
     def from_devices(self, array: Array) -> Array:
         """Moves an array here: directly if it is cut the same way, else through the host."""
         if self.holds(array):
             return array
-        direct = self.can_transfer(adapter.devices_of(array), adapter.sharding_of(array))
-        if direct and adapter.is_transferable(array):
-            return adapter.transfer(array, self.native)
+        direct = self.can_transfer(
+            jaxlib_runtime.devices_of(array), jaxlib_runtime.sharding_of(array)
+        )
+        if direct and jaxlib_runtime.is_transferable(array):
+            return jaxlib_runtime.transfer(array, self.native)
         return self.from_host(arrays.to_numpy(array))
 
     def can_transfer(self, devices: Sequence[Device], sharding: Sharding) -> bool:
@@ -105,7 +111,7 @@ class Placement:
 @functools.lru_cache(maxsize=4096)
 def _native(sharding: Sharding, devices: tuple[Device, ...], memory: str, _naming: object) -> Any:
     """One object for equal shardings, so that comparing them is a matter of identity."""
-    return adapter.native_sharding(sharding, devices, memory)
+    return jaxlib_runtime.native_sharding(sharding, devices, memory)
 
 
 def _part(host: Host, index: Index) -> Host:

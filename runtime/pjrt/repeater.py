@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from prejit.runtime.adapter import Array, Shortcut
+from prejit.compat.jaxlib_runtime import Array, Shortcut
 from prejit.runtime.calls.overload import Overload
 from prejit.runtime.calls.parameters import Call
 from prejit.runtime.pjrt.dispatch import Dispatch

@@ -6,8 +6,8 @@ It cannot run several stages, and it checks each bound leaf again at every call.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.runtime import adapter
-from prejit.runtime.adapter import Array
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Array
 from prejit.runtime.calls import leaves
 from prejit.runtime.calls.overload import Overload
 from prejit.runtime.calls.trees import UNFLATTENABLE
@@ -17,7 +17,7 @@ from prejit.runtime.errors import ArgumentError
 MANY_BOUND = 200
 """From so many bound leaves, the dispatcher's checks of them take longer than a replay."""
 
-_is_deleted = adapter.ArrayType.is_deleted
+_is_deleted = jaxlib_runtime.ArrayType.is_deleted
 
 
 class Replay:
@@ -41,7 +41,7 @@ class Replay:
         result: Any,
         bound: int = 0,
     ) -> None:
-        self._flatten = adapter.tree_registry().flatten
+        self._flatten = jaxlib_runtime.tree_registry().flatten
         flat, self._arguments = self._flatten(call)
         self._results = self._flatten(result)[1]
         executor, inputs = overload.executor, overload.signature.inputs
@@ -55,7 +55,9 @@ class Replay:
             n: own[0] for n, own in enumerate(copies) if len(own) == 1 and given[own[0]] is flat[n]
         }
         self._numbers, self._copies = list(held), list(held.values())
-        self._kinds = [donated.get(copy) or adapter.kind_of(given[copy]) for copy in self._copies]
+        self._kinds = [
+            donated.get(copy) or jaxlib_runtime.kind_of(given[copy]) for copy in self._copies
+        ]
         self._others = [
             (number, inputs[bound + number], [(copy, executor.placements[copy]) for copy in own])
             for number, own in enumerate(copies)
@@ -65,7 +67,7 @@ class Replay:
     @staticmethod
     def suits(call: Any, passed: Sequence[Any], result: Any, outputs: Sequence[Array]) -> bool:
         """Whether flattening gives just the inputs and the outputs, in order."""
-        flatten = adapter.tree_registry().flatten
+        flatten = jaxlib_runtime.tree_registry().flatten
         pairs = (flatten(call)[0], passed), (flatten(result)[0], outputs)
         return all(list(map(id, flat)) == list(map(id, wanted)) for flat, wanted in pairs)
 
@@ -76,7 +78,9 @@ class Replay:
             if structure != self._arguments:
                 return None
             held = list(map(flat.__getitem__, self._numbers))
-            if list(map(adapter.kind_of, held)) != self._kinds or any(map(_is_deleted, held)):
+            if list(map(jaxlib_runtime.kind_of, held)) != self._kinds or any(
+                map(_is_deleted, held)
+            ):
                 return None
             given = dict(zip(self._copies, held, strict=True))
             for number, leaf, places in self._others:
@@ -85,13 +89,13 @@ class Replay:
                     leaves.check_weakness(flat[number], leaf)
                 for copy, placement in places:
                     given[copy] = leaves.place(value, leaf, placement)
-        except (ArgumentError, AttributeError, adapter.XlaError, *UNFLATTENABLE):
+        except (ArgumentError, AttributeError, jaxlib_runtime.XlaError, *UNFLATTENABLE):
             return None
         if self._donates and not self._may_donate(given):
             return None
         try:
             return (self._results.unflatten(self._run(given)),)
-        except adapter.XlaError as error:
+        except jaxlib_runtime.XlaError as error:
             if any(map(_is_deleted, self._bound.values())):
                 return None
             raise cluster.explain(error) from None

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from prejit.runtime import adapter
+from prejit.compat import jaxlib_runtime
 from prejit.runtime.calls.trees import UNFLATTENABLE
 from prejit.runtime.pjrt.repeater import Made, Repeater
 from prejit.runtime.statics import origins
@@ -32,7 +32,7 @@ def is_needed(made: Made) -> bool:
     if any(each is ... for each in fields) or any(node.kind == "static" for node in results):
         return True
     try:
-        values = adapter.tree_registry().flatten(fields)[0]
+        values = jaxlib_runtime.tree_registry().flatten(fields)[0]
     except UNFLATTENABLE:
         return True
     return any(isinstance(value, _NUMBERS) or _is_doubtful(value) for value in values)
@@ -51,7 +51,11 @@ def _is_doubtful(value: Any) -> bool:
 
 def _cannot_change(value: Any) -> bool:
     frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
-    return frozen or isinstance(value, (*_NUMBERS, adapter.ArrayType)) or hasattr(value, "_value_")
+    return (
+        frozen
+        or isinstance(value, (*_NUMBERS, jaxlib_runtime.ArrayType))
+        or hasattr(value, "_value_")
+    )
 
 
 class Route:
@@ -66,7 +70,7 @@ class Route:
     repeater: Repeater
 
     def __init__(self, arguments: Any, is_array: Sequence[bool]) -> None:
-        self._flatten = adapter.tree_registry().flatten
+        self._flatten = jaxlib_runtime.tree_registry().flatten
         flat, self._structure = self._flatten(arguments)
         self._is_array, self._is_static = is_array, [not each for each in is_array]
         self._has_static_leaves = not all(is_array)
@@ -114,7 +118,7 @@ class Route:
 
 def packed(made: Made) -> Made:
     """Has the result be a pytree of nothing but its arrays, whose one key unpacks them again."""
-    flat, structure = adapter.tree_registry().flatten(made.result)
+    flat, structure = jaxlib_runtime.tree_registry().flatten(made.result)
     own = set(map(id, made.finished))
     is_array = [id(leaf) in own for leaf in flat]
     template = [None if array else leaf for leaf, array in zip(flat, is_array, strict=True)]
@@ -133,7 +137,7 @@ def _filled(template: Sequence[Any], is_array: Sequence[bool], arrays: Sequence[
 
 def router(routes: Sequence[Route], otherwise: Callable[..., Any]) -> Callable[..., Any]:
     """A function that sends each call down its route, or to `otherwise` if it has none."""
-    flatten = adapter.tree_registry().flatten
+    flatten = jaxlib_runtime.tree_registry().flatten
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:

@@ -5,9 +5,10 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from prejit.compat import jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Device
 from prejit.errors import UsageError, suggest
-from prejit.runtime import adapter, platforms
-from prejit.runtime.adapter import Device
+from prejit.runtime import platforms
 from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.bundle import Bundle
@@ -106,7 +107,7 @@ def _obstacles(bundle: Bundle, variant: Variant, devices: Sequence[Any] | None) 
         if why := drivers.driver(needs.platform).obstacle(needs, _local(needs)):
             yield why
         for package, built in needs.versions:
-            installed = adapter.VERSION if package == "jaxlib" else wheels.version(package)
+            installed = jaxlib_runtime.VERSION if package == "jaxlib" else wheels.version(package)
             if installed != built:
                 import shlex
 

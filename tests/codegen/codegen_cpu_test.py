@@ -12,8 +12,8 @@ import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from prejit.compat import xla
 from prejit.compiler import backends, codegen
-from prejit.compiler.adapter import xla
 from prejit.compiler.backends import cpu, wire, x86
 from prejit.compiler.target import Target
 from tests.codegen import programs

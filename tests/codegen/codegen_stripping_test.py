@@ -7,7 +7,7 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.runtime import adapter, plugins
+from prejit.compat import jaxlib_plugins, jaxlib_runtime
 from tests.support.bundles import assert_same
 
 RNG = np.random.default_rng(0)
@@ -66,8 +66,8 @@ def build(function, *arguments, strip, **settings):
 
 def loaded_hlo(bundle):
     (kernel,) = bundle.plan(bundle.manifest.variants[0], 0).kernels
-    devices = adapter.cpu_client(1).devices()
-    executable = plugins.load_executable(bundle.read(kernel.code), devices, 0)
+    devices = jaxlib_runtime.cpu_client(1).devices()
+    executable = jaxlib_plugins.load_executable(bundle.read(kernel.code), devices, 0)
     return executable.hlo_modules()[0].to_string()
 
 

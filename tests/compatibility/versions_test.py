@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import prejit
-from prejit import releases, runtime
-from prejit.compiler import adapter as compiler_adapter
+from prejit import runtime
+from prejit.compat import jaxlib_runtime as runtime_adapter
+from prejit.compat import names as compiler_adapter
+from prejit.compat import releases
 from prejit.reports import text
-from prejit.runtime import adapter as runtime_adapter
 from tests.compatibility import frozen
 from tests.support import process
 from tests.support.bundles import assert_same

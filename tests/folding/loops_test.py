@@ -9,9 +9,9 @@ import pytest
 
 import prejit
 from prejit import runtime
+from prejit.compat import jaxlib_plugins, jaxlib_runtime
 from prejit.compiler import folding, sources, staging
 from prejit.ir import mlir
-from prejit.runtime import adapter, plugins
 from tests.folding.folded import (
     assert_close,
     check_loops,
@@ -146,7 +146,9 @@ def test_a_bundle_with_a_loop_copies_no_weight_and_reports_every_layer():
     assert_close(runtime.load(looped)(params, x), jax.jit(model)(params, x))
 
     (kernel,) = looped.plan(looped.manifest.variants[0], 0).kernels
-    loaded = plugins.load_executable(looped.read(kernel.code), adapter.cpu_client(1).devices(), 0)
+    loaded = jaxlib_plugins.load_executable(
+        looped.read(kernel.code), jaxlib_runtime.cpu_client(1).devices(), 0
+    )
     text = loaded.hlo_modules()[0].to_string()
     assert " while(" in text
     makers = set(re.findall(r"= f32\[512,512\]\S* ([\w-]+)\(", text))

@@ -5,8 +5,8 @@ import jaxlib
 import numpy as np
 
 import prejit
-from prejit import releases
 from prejit.cli.selftest import programs
+from prejit.compat import releases
 
 CASES = programs.cases("cuda", 2)
 

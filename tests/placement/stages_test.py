@@ -11,7 +11,7 @@ from jax import lax
 
 import prejit
 from prejit import runtime
-from prejit.runtime import adapter
+from prejit.compat import jaxlib_runtime
 from tests.placement.plans import (
     LEVELS,
     assert_same,
@@ -112,7 +112,7 @@ def test_a_program_that_returns_nothing():
 def test_a_program_on_one_other_device_is_one_stage_that_skips_python(monkeypatch):
     model = runtime.load(check(cpu(2)(lambda w, x: (layer(x, w), w + 1)), W, X))
     for _ in range(2):  # The first call with numpy arguments sets up the guard that they need.
-        assert adapter.devices_of(model(W, X)[0]) == (model.devices[2],)
+        assert jaxlib_runtime.devices_of(model(W, X)[0]) == (model.devices[2],)
     monkeypatch.delattr("prejit.runtime.pjrt.executor.Executor.run")
     assert_same(model(W, X), (layer(X, W), jnp.add(W, 1)))
 
@@ -193,7 +193,7 @@ def test_an_intermediate_is_overwritten_only_by_its_only_reader():
 
 def test_intermediates_are_freed_at_their_last_use(ring_bundle, monkeypatch):
     made, alive = [], []
-    launcher = adapter.launcher
+    launcher = jaxlib_runtime.launcher
 
     def watching(*arguments):
         def launch(operands, real=launcher(*arguments)):  # noqa: B008
@@ -210,7 +210,9 @@ def test_intermediates_are_freed_at_their_last_use(ring_bundle, monkeypatch):
     assert max(alive) <= 3
 
     made, alive = [], []
-    monkeypatch.setattr(adapter.ArrayType, "is_ready", lambda _: False)  # So nothing is shared.
+    monkeypatch.setattr(
+        jaxlib_runtime.ArrayType, "is_ready", lambda _: False
+    )  # So nothing is shared.
     runtime.load(ring_bundle)(X, W)
     assert alive == [0, 1, 1, 1, 1, 1]  # The caller's x.
 

@@ -7,7 +7,7 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.runtime import build_options, plugins
+from prejit.compat import build_options, jaxlib_plugins
 from prejit.runtime.pjrt.drivers import cuda, tpu
 from tests.support import process
 
@@ -119,8 +119,8 @@ def test_tpu_code_is_loaded_with_no_options_or_with_those_of_its_build():
     built = prejit.build(program, "v5e-4", options=options)
     (kernel,) = built.plan(built.manifest.variants[0], 0).kernels
     devices = [prejit.devices("v5e-4")[position] for position in kernel.device_order]
-    assert plugins.tpu_options(devices, kernel) is None
-    moved = plugins.tpu_options(devices[::-1], kernel)
+    assert jaxlib_plugins.tpu_options(devices, kernel) is None
+    moved = jaxlib_plugins.tpu_options(devices[::-1], kernel)
     assert repr(moved.device_assignment) != repr(
         build_options.on_devices(devices).device_assignment
     )

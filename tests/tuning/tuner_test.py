@@ -125,7 +125,7 @@ def test_the_command_refuses_and_writes_nothing(tmp_path, flags, status, message
 
 def test_recording_compiles_each_kernel_on_live_devices(tmp_path, monkeypatch):
     """Only a GPU gives results to record, but all that leads there also runs on a CPU."""
-    from prejit.compiler.adapter import xla
+    from prejit.compat import xla
 
     prejit.build(prejit.Program.from_jax(jnp.sin, 1.0), "cpu").save(tmp_path / "model.prejit")
     compiled, real = [], xla.compile_module

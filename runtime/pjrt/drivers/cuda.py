@@ -5,9 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from prejit import releases
-from prejit.runtime import adapter, plugins
-from prejit.runtime.adapter import Client, Device
+from prejit.compat import jaxlib_plugins, jaxlib_runtime, releases
+from prejit.compat.jaxlib_runtime import Client, Device
 from prejit.runtime.cluster import cluster
 from prejit.runtime.devices import gpus, nvidia
 from prejit.runtime.devices.gpus import Gpu, visible_gpus
@@ -33,7 +32,7 @@ _clients: dict[tuple[int, ...], Client] = {}
 
 def obstacle(needs: Requirements, local_devices: int) -> str | None:
     """No GPU, another generation, too few, or a driver that is too old."""
-    allowed = plugins.options_from_jax(CUDA).get("visible_devices")
+    allowed = jaxlib_plugins.options_from_jax(CUDA).get("visible_devices")
     usable = [gpu for at, gpu in enumerate(visible_gpus()) if allowed is None or at in allowed]
     return compare(needs, local_devices, usable) or _old_driver(_cuda_of(needs))
 
@@ -69,7 +68,7 @@ def _old_driver(cuda: nvidia.Cuda) -> str | None:
     if older := next((c for c in nvidia.CUDAS if found >= (c.major, c.least)), None):
         reason += (
             f", or run `pip uninstall jax-cuda{cuda.major}-plugin {cuda.plugin}`, "
-            f"`pip install 'jax[cuda{older.major}]=={adapter.VERSION}'` and `prejit rebuild`"
+            f"`pip install 'jax[cuda{older.major}]=={jaxlib_runtime.VERSION}'` and `prejit rebuild`"
         )
     return reason
 
@@ -95,7 +94,7 @@ def load_software(needs: Requirements) -> None:
         try:
             loaded = cuda.load(name)
         except OSError as error:
-            install = f"'jax[cuda{cuda.major}]=={adapter.VERSION}'"
+            install = f"'jax[cuda{cuda.major}]=={jaxlib_runtime.VERSION}'"
             install += f" '{library.wheel}=={version}.*'" if version else ""
             raise IncompatibleError(
                 f"it calls {library.title}, which does not load ({error}). "
@@ -129,21 +128,21 @@ def load_plugin(cuda: nvidia.Cuda = nvidia.CUDAS[0]) -> dict[str, Any]:
             f"it is for CUDA {cuda.major}, and this process has loaded CUDA {_loaded[0].major}. "
             "Load it in another process"
         )
-    return plugins.cuda_options()
+    return jaxlib_plugins.cuda_options()
 
 
 def _load_plugin(cuda: nvidia.Cuda) -> None:
     if (plugin := wheels.find_file(cuda.plugin_file)) is None:
         raise IncompatibleError(
             "the CUDA plugin is missing. "
-            f"Run `pip install 'jax[cuda{cuda.major}]=={adapter.VERSION}'`"
+            f"Run `pip install 'jax[cuda{cuda.major}]=={jaxlib_runtime.VERSION}'`"
         )
     for name in ("cudart", *_PROBED):
         cuda.has(name)
     if mosaic := wheels.find_file(f"{cuda.kernels}/libmosaic_gpu_runtime.so"):
         os.environ.setdefault("MOSAIC_GPU_RUNTIME_LIB_PATH", mosaic)  # Pallas kernels call it.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # As jax does. The plugin has its own log.
-    plugins.load_cuda_plugin(plugin, cuda.kernels)
+    jaxlib_plugins.load_cuda_plugin(plugin, cuda.kernels)
 
 
 def partial_devices(ids: Sequence[int]) -> list[Device] | None:
@@ -152,13 +151,13 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
     Beside jax or other hosts, the GPUs are those that jax would open.
     """
     forks.check_usable()
-    if adapter.loaded_jax() or cluster.current() or max(ids) >= len(visible_gpus()):
+    if jaxlib_runtime.loaded_jax() or cluster.current() or max(ids) >= len(visible_gpus()):
         return None
     # XLA keeps NCCL's communicators by device id for the whole process, and a client numbers its
     # devices from 0. So one that may run collectives starts at the first GPU.
     ordinals = tuple(ids if len(ids) == 1 else range(max(ids) + 1))
     clients.prepare_for_jax()
-    can = functools.partial(releases.can, adapter.VERSION)
+    can = functools.partial(releases.can, jaxlib_runtime.VERSION)
     with forks.postponed:
         if _ALL in _clients or not can("open some GPUs"):
             return None
@@ -166,7 +165,7 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
         if client is None and _clients and not can("open more GPUs later"):
             raise IncompatibleError(
                 f"this process has opened only the GPUs {list(*_clients)}, and jaxlib "
-                f"{adapter.VERSION} cannot open others. Load first the bundle that needs the most, "
+                f"{jaxlib_runtime.VERSION} cannot open others. Load first the bundle that needs the most, "
                 f"or import jax first, or use jax {releases.first_to('open more GPUs later')}"
             )
         if client is None and len(ordinals) == len(visible_gpus()):
@@ -186,17 +185,19 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
 
 def create_client(local_devices: int, cluster: Any) -> Client:
     """The client that is shared with jax."""
-    if _clients and not releases.can(adapter.VERSION, "open more GPUs later"):
+    if _clients and not releases.can(jaxlib_runtime.VERSION, "open more GPUs later"):
         return next(iter(_clients.values()))
     place = {"node_id": cluster.process_id, "num_nodes": cluster.num_processes} if cluster else {}
-    _clients[_ALL] = _open({**plugins.options_from_jax(CUDA), **place}, cluster)
+    _clients[_ALL] = _open({**jaxlib_plugins.options_from_jax(CUDA), **place}, cluster)
     return _clients[_ALL]
 
 
 def _open(options: dict[str, Any], cluster: Any = None) -> Client:
     advice = "See with nvidia-smi whether other processes have taken the GPUs or their memory"
     usual = load_plugin(*_loaded)
-    return plugins.plugin_client(plugins.CUDA_PLUGIN, usual | options, cluster, advice)
+    return jaxlib_plugins.plugin_client(
+        jaxlib_plugins.CUDA_PLUGIN, usual | options, cluster, advice
+    )
 
 
 def misfit(needs: Requirements, devices: Sequence[Device]) -> str | None:
@@ -215,9 +216,9 @@ def misfit(needs: Requirements, devices: Sequence[Device]) -> str | None:
 def provide_handlers(names: Sequence[str]) -> list[str]:
     """Registers cuSOLVER and the like. The plugin cannot list the user's: XLA checks those."""
     for library in (*_HANDLERS, *(f"{cuda.kernels}._math" for cuda in _loaded)):
-        offered = adapter.library_handlers(library, XLA_NAME)
+        offered = jaxlib_runtime.library_handlers(library, XLA_NAME)
         for name in offered.keys() & set(names):
-            adapter.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
+            jaxlib_runtime.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
     if any("hybrid" in name for name in names):
-        plugins.initialize_cuda_hybrids()
+        jaxlib_plugins.initialize_cuda_hybrids()
     return []

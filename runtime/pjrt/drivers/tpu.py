@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.runtime import plugins
+from prejit.compat import jaxlib_plugins
 from prejit.runtime.format.records import Requirements
 
 ELASTIC = False
@@ -89,9 +89,13 @@ def create_client(local_devices: int, cluster: Any) -> Any:
     if _LAUNCH_BARRIER not in flags:  # As importing jax does. libtpu reads it as it starts.
         os.environ["LIBTPU_INIT_ARGS"] = f"{flags} {_LAUNCH_BARRIER}=true"
     library = os.environ.get("TPU_LIBRARY_PATH")
-    plugins.load_plugin("tpu", library or importlib.import_module("libtpu").get_library_path())
+    jaxlib_plugins.load_plugin(
+        "tpu", library or importlib.import_module("libtpu").get_library_path()
+    )
     advice = "Stop any other process that uses this host's TPUs"
-    return plugins.plugin_client("tpu", plugins.options_from_jax("tpu"), cluster, advice)
+    return jaxlib_plugins.plugin_client(
+        "tpu", jaxlib_plugins.options_from_jax("tpu"), cluster, advice
+    )
 
 
 def provide_handlers(names: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import jaxlib
 import numpy as np
 
-from prejit.releases import check_release
+from prejit.compat.releases import check_release
 from prejit.runtime.errors import IncompatibleError
 from prejit.sharding.spec import Shape, Sharding
 

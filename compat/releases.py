@@ -43,7 +43,9 @@ def first_to(ability: Ability) -> str:
     return _SINCE[ability]
 
 
-def check_release(package: str, version: str, private: Mapping[str, str], error: type[Error]) -> None:
+def check_release(
+    package: str, version: str, private: Mapping[str, str], error: type[Error]
+) -> None:
     """Raises `error` if an untested release lacks a name that is used. Warns if it is out of range.
 
     Args:

@@ -5,8 +5,8 @@ It is a package because workers import `xla`, and should not pay to import jax f
 
 import jaxlib
 
+from prejit.compat.releases import check_release
 from prejit.errors import Error
-from prejit.releases import check_release
 
 PRIVATE = {
     "jaxlib._jax": """

@@ -12,8 +12,8 @@ from typing import Any
 from jaxlib import _jax, xla_client
 from jaxlib.cpu import _lapack
 
-from prejit.runtime import build_options
-from prejit.runtime.build_options import Settings as Settings
+from prejit.compat import build_options, names  # noqa: F401
+from prejit.compat.build_options import Settings as Settings
 
 Device = Any
 Executable = Any

@@ -27,7 +27,7 @@ from jax._src.interpreters import partial_eval
 from jax._src.lib import _jax
 from jax.experimental.layout import Format
 
-from prejit.compiler.adapter import xla
+from prejit.compat import xla
 
 _CUDA_PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
 
@@ -219,7 +219,7 @@ def source_line(*within: Any) -> str:
 
     A line of an installed library is given after the user's own line that led to it.
     """
-    here = os.path.join(os.path.dirname(os.path.dirname(__file__)), "frontend")
+    here = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiler", "frontend")
     frames = (
         f for each in within for f in source_info_util.user_frames(each.source_info.traceback)
     )

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.runtime import adapter, build_options
-from prejit.runtime.adapter import Client, Device, Executable
+from prejit.compat import build_options, jaxlib_runtime
+from prejit.compat.jaxlib_runtime import Client, Device, Executable
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Kernel
 from prejit.runtime.platforms import TPU
@@ -22,7 +22,7 @@ def load_plugin(name: str, library: str) -> Any:
     """Loads a PJRT plugin and returns its C API, or None if it was loaded before."""
     try:
         return None if _jax.pjrt_plugin_loaded(name) else _jax.load_pjrt_plugin(name, library)
-    except adapter.XlaError as error:
+    except jaxlib_runtime.XlaError as error:
         raise IncompatibleError(f"{library} does not load ({_gist(error)}). Reinstall it") from None
 
 
@@ -32,7 +32,7 @@ def plugin_client(name: str, options: Mapping[str, Any], cluster: Any, advice: s
         if not _jax.pjrt_plugin_initialized(name):
             _jax.initialize_pjrt_plugin(name)
         return _jax.get_c_api_client(name, options, cluster and cluster.client)
-    except adapter.XlaError as error:
+    except jaxlib_runtime.XlaError as error:
         raise IncompatibleError(f"XLA cannot open the devices ({_gist(error)}). {advice}") from None
 
 
@@ -61,7 +61,7 @@ def load_cuda_plugin(library: str, package: str) -> None:
         for name, type_id in extension.ffi_types().items():
             xla_client.register_custom_type(name, type_id, platform="CUDA")
         for name, handler in extension.ffi_handlers().items():
-            adapter.register_handler(name, handler, "CUDA")
+            jaxlib_runtime.register_handler(name, handler, "CUDA")
 
 
 def cuda_options() -> dict[str, Any]:
