@@ -9,10 +9,10 @@ from typing import Any
 from absl import flags as absl_flags
 
 from prejit.cli import terminal
-from prejit.compiler import backends, catalogue
-from prejit.compiler.catalogue import Chip
+from prejit.compiler import backends
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.target import Target
+from prejit.compiler.target import Target, catalogue
+from prejit.compiler.target.catalogue import Chip
 from prejit.errors import UsageError
 from prejit.reports import units
 from prejit.reports.table import table

@@ -244,7 +244,7 @@ def _this_machine() -> tuple[CompilationConfig, ...]:
     import jax
 
     from prejit.compat import jax_jit
-    from prejit.compiler import catalogue
+    from prejit.compiler.target import catalogue
 
     jax_jit.keep_jax_off_absent_accelerators()
     devices = jax.devices()

@@ -10,8 +10,8 @@ import itertools
 import numbers
 from collections.abc import Callable, Iterable
 
-from prejit.compiler.layouts import MAX_DEVICES
 from prejit.compiler.target import Target
+from prejit.compiler.target.layouts import MAX_DEVICES
 from prejit.errors import UsageError, suggest
 from prejit.runtime import platforms
 

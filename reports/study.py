@@ -5,9 +5,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from prejit.compiler import catalogue
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.target import Target
+from prejit.compiler.target import Target, catalogue
 from prejit.errors import UsageError
 from prejit.reports import memory, units
 from prejit.reports.arrays import Array, Place, whole_bytes

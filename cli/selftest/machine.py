@@ -3,8 +3,7 @@
 import os
 from typing import NamedTuple
 
-from prejit.compiler import catalogue
-from prejit.compiler.target import Target
+from prejit.compiler.target import Target, catalogue
 from prejit.errors import Error
 from prejit.runtime.devices import gpus
 from prejit.runtime.pjrt.drivers import tpu

@@ -8,11 +8,10 @@ from typing import Any
 
 from prejit.compat import xla
 from prejit.compat.releases import TESTED
-from prejit.compiler import catalogue
 from prejit.compiler.backends import stripping, wire, x86
 from prejit.compiler.backends.interface import Backend, ToolchainError, version
 from prejit.compiler.backends.wire import Field
-from prejit.compiler.target import Target
+from prejit.compiler.target import Target, catalogue
 from prejit.errors import UsageError
 from prejit.runtime import platforms
 from prejit.runtime.devices.cpu_features import has_feature

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from prejit.compat import releases
 from prejit.compiler.backends.interface import version
-from prejit.compiler.catalogue import Chip
+from prejit.compiler.target.catalogue import Chip
 from prejit.runtime.devices.nvidia import Cuda
 
 # The catalogue's groups of element types, as the numbers of XLA's PrimitiveType.

@@ -8,11 +8,11 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from prejit.compat import build_options, xla
-from prejit.compiler import backends, catalogue
+from prejit.compiler import backends
 from prejit.compiler.backends.interface import Backend, version
 from prejit.compiler.codegen import buffers, collectives, flops, hlo, trigonometry
 from prejit.compiler.codegen.job import Binary, Job, Outcome
-from prejit.compiler.target import Target
+from prejit.compiler.target import Target, catalogue
 from prejit.errors import Error, UsageError
 from prejit.ir import functions, mlir
 from prejit.runtime import platforms

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from prejit.compiler import backends, catalogue, codegen
+from prejit.compiler import backends, codegen
 from prejit.compiler.backends.interface import find_file
+from prejit.compiler.target import catalogue
 from tests.codegen import programs
 from tests.codegen.programs import array, built, job
 from tests.support import process

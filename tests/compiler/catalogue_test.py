@@ -1,6 +1,6 @@
 import json
 
-from prejit.compiler import catalogue
+from prejit.compiler.target import catalogue
 from tests.support import process
 
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from prejit.compiler import backends, catalogue
-from prejit.compiler.layouts import spell
-from prejit.compiler.target import Target
+from prejit.compiler import backends
+from prejit.compiler.target import Target, catalogue
+from prejit.compiler.target.layouts import spell
 from tests.support import process
 
 pytestmark = pytest.mark.skipif(

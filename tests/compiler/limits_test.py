@@ -4,7 +4,8 @@ import jax
 import pytest
 
 import prejit
-from prejit.compiler import codegen, layouts
+from prejit.compiler import codegen
+from prejit.compiler.target import layouts
 from prejit.runtime.format import archive, consistency
 from tests.differential.comparison import WIDE
 

@@ -4,9 +4,8 @@ import random
 
 import pytest
 
-from prejit.compiler import catalogue
-from prejit.compiler.layouts import MAX_DEVICES
-from prejit.compiler.target import Target, TargetError
+from prejit.compiler.target import Target, TargetError, catalogue
+from prejit.compiler.target.layouts import MAX_DEVICES
 
 CPU = {"x86_64": "cpu:x86-64-v3", "aarch64": "cpu:armv8-a"}[catalogue.host_architecture()]
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from prejit.compiler import catalogue
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.target import Target
+from prejit.compiler.target import Target, catalogue
 from prejit.runtime import platforms
 
 # That file is Python as well as Starlark.

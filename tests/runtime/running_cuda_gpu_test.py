@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import prejit
-from prejit.compiler import catalogue
+from prejit.compiler.target import catalogue
 from prejit.runtime.pjrt.drivers import cuda
 from tests.support import process
 

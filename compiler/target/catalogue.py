@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from prejit.compiler.layouts import Hosts, Layouts, Slices
+from prejit.compiler.target.layouts import Hosts, Layouts, Slices
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 

@@ -11,9 +11,9 @@ import math
 import re
 from collections.abc import Iterator
 
-from prejit.compiler import catalogue
-from prejit.compiler.catalogue import Chip
-from prejit.compiler.layouts import MAX_DEVICES, InvalidError, Layout, spell
+from prejit.compiler.target import catalogue
+from prejit.compiler.target.catalogue import Chip
+from prejit.compiler.target.layouts import MAX_DEVICES, InvalidError, Layout, spell
 from prejit.errors import UsageError, suggest
 from prejit.runtime import platforms
 
