@@ -28,7 +28,7 @@ from prejit.runtime.devices import gpus, nvidia
 from prejit.runtime.format.records import COLLECTIVES, Options
 
 if TYPE_CHECKING:
-    from prejit.compiler.codegen import hlo
+    from prejit.compiler.analysis import hlo
 
 AUTOTUNING_OPTION = "prejit_cuda_autotune_results"
 """The option that holds the text of XLA's autotuning results, as `prejit tune` records them."""

@@ -16,7 +16,7 @@ from prejit.runtime.devices import nvidia
 from prejit.runtime.format.records import Options
 
 if TYPE_CHECKING:
-    from prejit.compiler.codegen import hlo
+    from prejit.compiler.analysis import hlo
 
 _OLDEST, _NEXT = (9, 23), (9, 27)
 VERSIONS = ">={}.{},<{}.{}".format(*_OLDEST, *_NEXT)

@@ -15,7 +15,7 @@ from prejit.runtime.io.wheels import version as version
 from prejit.sharding.spec import Shape
 
 if TYPE_CHECKING:
-    from prejit.compiler.codegen import hlo
+    from prejit.compiler.analysis import hlo
 
 
 class ToolchainError(Error):

@@ -9,8 +9,9 @@ from jaxlib.mlir import ir
 
 from prejit.compat import build_options, xla
 from prejit.compiler import backends
+from prejit.compiler.analysis import buffers, collectives, flops, hlo
 from prejit.compiler.backends.interface import Backend, version
-from prejit.compiler.codegen import buffers, collectives, flops, hlo, trigonometry
+from prejit.compiler.codegen import trigonometry
 from prejit.compiler.codegen.job import Binary, Job, Outcome
 from prejit.compiler.target import Target, catalogue
 from prejit.errors import Error, UsageError

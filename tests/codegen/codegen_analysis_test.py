@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
+from prejit.compiler.analysis import buffers, collectives, flops, hlo, loops
 from prejit.compiler.backends import wire
-from prejit.compiler.codegen import buffers, collectives, flops, hlo, loops
 from tests.codegen.programs import array
 
 

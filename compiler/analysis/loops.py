@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prejit.compiler.codegen.hlo import Computation, Instruction
+from prejit.compiler.analysis.hlo import Computation, Instruction
 
 _TRANSPARENT = ("copy", "bitcast", "reshape", "copy-start", "copy-done")
 _CONTROL_FLOW = ("while", "conditional", "call", "call-start", "async-start")

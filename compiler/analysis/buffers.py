@@ -3,8 +3,8 @@
 import heapq
 from collections.abc import Iterator
 
-from prejit.compiler.codegen import loops
-from prejit.compiler.codegen.hlo import Array, Instruction, Module, arrays
+from prejit.compiler.analysis import loops
+from prejit.compiler.analysis.hlo import Array, Instruction, Module, arrays
 from prejit.runtime.format.records import Buffer
 
 _KEPT = 10

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Iterator
 
-from prejit.compiler.codegen import loops
-from prejit.compiler.codegen.hlo import Array, Instruction, Module, arrays, numbers
+from prejit.compiler.analysis import loops
+from prejit.compiler.analysis.hlo import Array, Instruction, Module, arrays, numbers
 from prejit.runtime.format.records import COLLECTIVES, Collective
 
 _ACROSS_SLICES = r'_xla_megascale_transfer_type="(\w+)"'

@@ -7,8 +7,8 @@ keeps its conventions: a multiply-add is two operations, and a transcendental fu
 import math
 import re
 
-from prejit.compiler.codegen import loops
-from prejit.compiler.codegen.hlo import Array, Computation, Instruction, arrays, numbers
+from prejit.compiler.analysis import loops
+from prejit.compiler.analysis.hlo import Array, Computation, Instruction, arrays, numbers
 
 _ELEMENTWISE = re.compile(
     "abs|add|and|ceil|clamp|compare|convert|divide|floor|maximum|minimum|multiply|negate|not|or"

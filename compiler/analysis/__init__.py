@@ -1,0 +1,1 @@
+"""Reads optimized HLO for the reports: FLOPs, buffers, collectives and trip counts."""
