@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 from prejit.compiler.analysis import buffers, collectives, flops, hlo, loops
-from prejit.compiler.backends import wire
+from prejit.compiler.backends.cpu import wire
 from tests.codegen.programs import array
 
 

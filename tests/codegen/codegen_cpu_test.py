@@ -14,7 +14,8 @@ from jax.sharding import PartitionSpec as P
 
 from prejit.compat import xla
 from prejit.compiler import backends, codegen
-from prejit.compiler.backends import cpu, wire, x86
+from prejit.compiler.backends import cpu
+from prejit.compiler.backends.cpu import wire, x86
 from prejit.compiler.target import Target
 from tests.codegen import programs
 from tests.codegen.programs import array, built, job, tiny

@@ -14,8 +14,8 @@ The outline has those. Whatever else they read is a stub: a custom call of the s
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from prejit.compiler.backends import wire
-from prejit.compiler.backends.wire import Field, Message
+from prejit.compiler.backends.cpu import wire
+from prejit.compiler.backends.cpu.wire import Field, Message
 
 LEAST_THREADED = 1000
 """XLA runs a program of fewer FLOPs on the thread that calls it."""

@@ -8,9 +8,9 @@ from typing import Any
 
 from prejit.compat import xla
 from prejit.compat.releases import TESTED
-from prejit.compiler.backends import stripping, wire, x86
+from prejit.compiler.backends.cpu import stripping, wire, x86
+from prejit.compiler.backends.cpu.wire import Field
 from prejit.compiler.backends.interface import Backend, ToolchainError, version
-from prejit.compiler.backends.wire import Field
 from prejit.compiler.target import Target, catalogue
 from prejit.errors import UsageError
 from prejit.runtime import platforms

@@ -10,9 +10,9 @@ from jaxlib.mlir import ir
 
 from prejit.compat import releases, xla
 from prejit.compat.build_options import Settings
-from prejit.compiler.backends import cuda_toolkit, cudnn
-from prejit.compiler.backends.cuda_description import describe
-from prejit.compiler.backends.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.cuda import cuda_toolkit, cudnn
+from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.cuda.description import describe
 from prejit.compiler.backends.interface import (
     Backend,
     Review,
