@@ -85,7 +85,7 @@ def programs(sources: Sequence[str], values: flags.FlagValues) -> list[Any]:
 
 def write(make: Callable[[], Any], values: flags.FlagValues) -> int:
     """Saves what `make` returns, or with `--keep_going` as much of it as was built."""
-    from prejit.compiler.results import BuildError
+    from prejit.compiler.link.results import BuildError
     from prejit.reports import text
     from prejit.runtime.format.bundle import Bundle
 

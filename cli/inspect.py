@@ -106,7 +106,7 @@ def _bundle(path: str, flags: absl_flags.FlagValues) -> _Views:
 
 
 def _object(path: str, flags: absl_flags.FlagValues) -> _Views:
-    from prejit.compiler.objects import Object, open_file
+    from prejit.compiler.link.objects import Object, open_file
 
     _refuse(flags, "entry", f"{path} is an object")
     found = open_file(path)

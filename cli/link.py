@@ -20,7 +20,7 @@ def run(operands: list[str], values: flags.FlagValues) -> int:
     """Runs the command."""
     building.check_usage(operands, values, USAGE)
     from prejit.compiler.compiler import Compiler
-    from prejit.compiler.objects import open_file
+    from prejit.compiler.link.objects import open_file
 
     files = [open_file(path) for path in operands]
     targets = building.targets(values) or sorted({name for file in files for name in file.targets})

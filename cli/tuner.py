@@ -15,7 +15,7 @@ import numpy as np
 from prejit.cli import arrays, autotune, trial
 from prejit.cli.fresh import TrialError, launch
 from prejit.compiler.compiler import Compiler, Config, Programs
-from prejit.compiler.results import BuildError
+from prejit.compiler.link.results import BuildError
 from prejit.compiler.tuning import Tuning, TuningError
 from prejit.compiler.tuning.candidates import CANDIDATES, GOALS, STEADY, Candidate, combine
 from prejit.errors import UsageError

@@ -5,27 +5,18 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from prejit.compiler import (
-    codegen,
-    folding,
-    limits,
-    linker,
-    merging,
-    migration,
-    objects,
-    staging,
-    usercode,
-)
+from prejit.compiler import codegen, folding, staging, usercode
 from prejit.compiler.codegen.cache import Cache
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend.program import Program, ProgramError
-from prejit.compiler.objects import Object, Unit
+from prejit.compiler.link import limits, linker, merging, migration, objects
+from prejit.compiler.link.objects import Object, Unit
+from prejit.compiler.link.results import BuildError, TargetResult
+from prejit.compiler.link.symbols import LinkError
+from prejit.compiler.link.units import make_unit
 from prejit.compiler.options import OptionSet
-from prejit.compiler.results import BuildError, TargetResult
-from prejit.compiler.symbols import LinkError
 from prejit.compiler.target import Target
 from prejit.compiler.tuning import Tuning
-from prejit.compiler.units import make_unit
 from prejit.errors import Error, UsageError, suggest
 from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.format.bundle import Blobs, Bundle

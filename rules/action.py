@@ -15,8 +15,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import prejit
-from prejit.compiler import codegen, linker, merging
-from prejit.compiler.objects import Object
+from prejit.compiler import codegen
+from prejit.compiler.link import linker, merging
+from prejit.compiler.link.objects import Object
 from prejit.compiler.options import OptionSet
 from prejit.compiler.tuning import Tuning
 from prejit.errors import printable_lines

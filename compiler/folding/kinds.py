@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from prejit.compiler import sources
 from prejit.compiler.folding import literals
+from prejit.compiler.link import locations
 from prejit.ir import functions
 from prejit.runtime.calls.dtypes import numpy_dtype
 
@@ -225,7 +225,7 @@ def _check(operation: ir.Operation) -> None:
         elif "has_side_effect" in attributes and ir.BoolAttr(attributes["has_side_effect"]).value:
             reason = "has a side effect"
     if reason:
-        line = sources.describe(operation.location)
+        line = locations.describe(operation.location)
         raise UnfoldableError(f"{name}{f' at {line}' if line else ''} {reason}")
 
 

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from prejit.compiler.config import CompilationConfig, VirtualDevice
     from prejit.compiler.frontend.extern import extern
     from prejit.compiler.frontend.program import Program
-    from prejit.compiler.objects import Object
+    from prejit.compiler.link.objects import Object
     from prejit.compiler.placement.regions import on_device
-    from prejit.compiler.results import BuildError
+    from prejit.compiler.link.results import BuildError
     from prejit.compiler.target import Target
     from prejit.reports import check
     from prejit.runtime.format.bundle import Bundle
@@ -55,10 +55,10 @@ __getattr__, __dir__ = lazy_exports(
     __name__,
     {
         "Bundle": "runtime.format.bundle",
-        "BuildError": "compiler.results",
+        "BuildError": "compiler.link.results",
         "CompilationConfig": "compiler.config",
         "Compiler": "compiler.compiler",
-        "Object": "compiler.objects",
+        "Object": "compiler.link.objects",
         "Program": "compiler.frontend.program",
         "Target": "compiler.target",
         "VirtualDevice": "compiler.config",

@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec as P
 
 import prejit
 from prejit import runtime
-from prejit.compiler.objects import open_file
+from prejit.compiler.link.objects import open_file
 from prejit.reports import text
 from prejit.runtime.format import archive
 from tests.support import process

@@ -8,7 +8,8 @@ from jax.sharding import PartitionSpec as P
 
 import prejit
 from prejit import runtime
-from prejit.compiler import folding, sources, staging
+from prejit.compiler import folding, staging
+from prejit.compiler.link import locations
 from prejit.errors import BuildWarning
 from prejit.ir import mlir
 from tests.folding.folded import (
@@ -187,7 +188,7 @@ def test_source_lines_survive():
 
     def lines(lowering):
         operations = [op for piece in lowering.pieces for op in mlir.walk(piece.module)]
-        return {sources.describe(op.location) for op in operations if "dot_general" in op.name}
+        return {locations.describe(op.location) for op in operations if "dot_general" in op.name}
 
     assert lines(folding.fold(whole, True)) == lines(whole)
     assert all(line.startswith("folded.py:") for line in lines(whole))

@@ -10,7 +10,8 @@ import pytest
 import prejit
 from prejit import runtime
 from prejit.compat import jaxlib_plugins, jaxlib_runtime
-from prejit.compiler import folding, sources, staging
+from prejit.compiler import folding, staging
+from prejit.compiler.link import locations
 from prejit.ir import mlir
 from tests.folding.folded import (
     assert_close,
@@ -112,7 +113,7 @@ def test_a_skip_over_one_layer_is_no_loop_and_stays_right():
 def test_source_lines_survive():
     def lines(lowering):
         operations = mlir.walk(lowering.pieces[0].module)
-        return {sources.describe(op.location) for op in operations if "dot_general" in op.name}
+        return {locations.describe(op.location) for op in operations if "dot_general" in op.name}
 
     assert lines(check_loops(model, layers(6), X)) == lines(lower(model, layers(6), X))
 

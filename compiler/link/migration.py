@@ -3,7 +3,7 @@
 import copy
 
 from prejit.compiler import array_layouts
-from prejit.compiler.objects import Module, Object
+from prejit.compiler.link.objects import Module, Object
 from prejit.compiler.target import Target
 from prejit.ir import mlir
 from prejit.runtime.format.bundle import Blobs

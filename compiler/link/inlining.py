@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from prejit.compiler import constants, sources, symbols, units
-from prejit.compiler.objects import Module, Unit
-from prejit.compiler.symbols import Definition, LinkError, SymbolTable
-from prejit.compiler.wiring import Wiring
+from prejit.compiler.link import constants, locations, symbols, units
+from prejit.compiler.link.objects import Module, Unit
+from prejit.compiler.link.operands import Wiring
+from prejit.compiler.link.symbols import Definition, LinkError, SymbolTable
 from prejit.ir import functions, mlir
 from prejit.runtime.calls.dtypes import numpy_dtype
 from prejit.runtime.format import codec
@@ -50,7 +50,7 @@ class _Inliner:
     def _expand(self, module: Module, chain: list[Definition], context: ir.Context) -> ir.Module:
         """Parses a module of the last definition in `chain`, and inlines all that it calls."""
         caller = mlir.parse(self._blobs.read(module.module), context, trusted=True)
-        sources.attach(caller, codec.decode(sources.Sources, self._blobs.read(module.sources)))
+        locations.attach(caller, codec.decode(locations.Sources, self._blobs.read(module.sources)))
         adopted: dict[Definition, list[Any]] = {}
         for name, call in list(symbols.calls(caller)):
             found, wiring = self._table.find(name, call, module.target, chain[-1])

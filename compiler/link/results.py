@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from prejit.compiler.objects import Object
+from prejit.compiler.link.objects import Object
 from prejit.errors import Error
 from prejit.runtime.format.bundle import Bundle
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from prejit.compiler import wiring
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend.program import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall
-from prejit.compiler.objects import Object, Unit
+from prejit.compiler.link import operands
+from prejit.compiler.link.objects import Object, Unit
+from prejit.compiler.link.operands import Wiring
 from prejit.compiler.target import Target
-from prejit.compiler.wiring import Wiring
 from prejit.errors import BuildWarning, Error, suggest
 from prejit.ir import functions, mlir
 from prejit.runtime.calls.dtypes import type_text
@@ -48,7 +48,7 @@ class Definition:
     def type(self) -> FunctionType:
         """What it takes and returns."""
         described = self.home.signature(self.unit)
-        return FunctionType(*(tuple(map(wiring.leaf_type, side)) for side in described[4:6]))
+        return FunctionType(*(tuple(map(operands.leaf_type, side)) for side in described[4:6]))
 
     def __str__(self) -> str:
         return f"{self.unit.entry}{self.type} in {self.home.name}"
@@ -128,7 +128,7 @@ class SymbolTable:
                 try:
                     described = each.home.signature(each.unit)
                     fitting.append(
-                        (each, wiring.wire(how, call.arguments, call.results, described))
+                        (each, operands.wire(how, call.arguments, call.results, described))
                     )
                 except ArgumentError as error:
                     reasons.append(f"{each}: {error}")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from prejit.compiler import constants, sources, symbols
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend.program import Lowering, Piece, ProgramError
-from prejit.compiler.objects import Module, Unit
+from prejit.compiler.link import constants, locations, symbols
+from prejit.compiler.link.objects import Module, Unit
 from prejit.compiler.target import Target
 from prejit.ir import mlir
 from prejit.runtime.calls import trees
@@ -96,7 +96,7 @@ def freeze(module: ir.Module, blobs: Blobs) -> Module:
     for operation in mlir.walk(module):
         _refuse_python(operation)
     needs = symbols.needed(module)
-    table = sources.detach(module)
+    table = locations.detach(module)
     code = blobs.add("stablehlo", mlir.serialize(module))
     return Module("", code, (), blobs.add("sources", codec.encode(table)), needs)
 
@@ -143,6 +143,6 @@ def _refuse_python(operation: ir.Operation) -> None:
         name = ir.StringAttr(operation.attributes["call_target_name"]).value
         if name.startswith(_PYTHON_CALLS):
             raise ProgramError(
-                f"{sources.describe(operation.location) or 'the module'}: {name} calls back into "
+                f"{locations.describe(operation.location) or 'the module'}: {name} calls back into "
                 "Python, which a bundle cannot do. Remove the callback."
             )

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.symbols import LinkError
+from prejit.compiler.link.symbols import LinkError
 from prejit.errors import BuildWarning
 from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.format import archive, codec

@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from prejit.compiler import inlining
 from prejit.compiler.codegen.job import Job, Outcome
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.merging import Part, assemble
-from prejit.compiler.objects import Module, Object, Unit
-from prejit.compiler.results import BuildError, TargetResult
-from prejit.compiler.sources import Sources
-from prejit.compiler.symbols import SymbolTable
+from prejit.compiler.link import inlining
+from prejit.compiler.link.locations import Sources
+from prejit.compiler.link.merging import Part, assemble
+from prejit.compiler.link.objects import Module, Object, Unit
+from prejit.compiler.link.results import BuildError, TargetResult
+from prejit.compiler.link.symbols import SymbolTable
 from prejit.compiler.target import Target
 from prejit.errors import BuildWarning
 from prejit.runtime.format import codec

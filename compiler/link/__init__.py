@@ -1,0 +1,1 @@
+"""Objects and linking: makes units of lowered programs, resolves symbols, and packs bundles."""
