@@ -66,7 +66,7 @@ def settings(values: flags.FlagValues) -> dict[str, Any]:
 
 def programs(sources: Sequence[str], values: flags.FlagValues) -> list[Any]:
     """Loads the programs of each source."""
-    from prejit.compiler.source import load_programs
+    from prejit.compiler.frontend.program_files import load_programs
 
     sizes = {}
     for flag in (part for listed in values.size for part in listed.split(",")):

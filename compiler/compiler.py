@@ -5,9 +5,10 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from prejit.compiler import codegen, folding, staging, usercode
+from prejit.compiler import codegen, folding, staging
 from prejit.compiler.codegen.cache import Cache
 from prejit.compiler.config import CompilationConfig
+from prejit.compiler.frontend import user_errors
 from prejit.compiler.frontend.program import Program, ProgramError
 from prejit.compiler.link import limits, linker, merging, migration, objects
 from prejit.compiler.link.objects import Object, Unit
@@ -141,7 +142,10 @@ class Compiler:
                     limits.check_plan(lowering)
                     own.append(make_unit(lowering, config, options, blobs))
                 except Exception as error:  # The user's code may raise anything.
-                    failure, cause = f"{program.name}: {usercode.describe(error)}", cause or error
+                    failure, cause = (
+                        f"{program.name}: {user_errors.describe(error)}",
+                        cause or error,
+                    )
                     break
             self.results[str(config)] = TargetResult(failure, log=failure)
             units += [] if failure else own

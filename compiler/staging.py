@@ -11,9 +11,8 @@ from jax.sharding import AbstractMesh, NamedSharding
 from jaxlib.mlir import ir
 
 from prejit.compat import jax_chips, jax_jaxprs, jax_jit
-from prejit.compiler import array_layouts
 from prejit.compiler.config import CompilationConfig, VirtualDevice
-from prejit.compiler.frontend import meshes, pretence, tracing
+from prejit.compiler.frontend import array_layouts, backend_override, meshes, tracing
 from prejit.compiler.frontend.function import FunctionProgram
 from prejit.compiler.frontend.program import Lowering, Piece, Program, ProgramError
 from prejit.compiler.placement import computation, regions, spans
@@ -87,7 +86,10 @@ def _split(
 ) -> Lowering:
     default, marks = config.default_device, Marks()
 
-    with regions.marking(config, target, _as_if_on), pretence.following(regions.current_target):
+    with (
+        regions.marking(config, target, _as_if_on),
+        backend_override.following(regions.current_target),
+    ):
         traced = program.trace(mesh)
         named = marks.inside(traced.jaxpr) - {None}
         if not named:
@@ -125,7 +127,7 @@ def _as_if_on(target: Target) -> Iterator[None]:
     """Shows code the target's platform and chip."""
     mesh = jax.sharding.get_abstract_mesh()
     with (
-        pretence.as_if_on(target),
+        backend_override.as_if_on(target),
         jax_chips.shown_on_every_mesh(meshes.abstract_device(target)),
         jax.sharding.use_abstract_mesh(meshes.MeshRequest().fit(target) if mesh.empty else mesh),
     ):

@@ -28,7 +28,7 @@ _STEERING = ("CUDA_", "JAX_", "LIBTPU_", "PJRT_", "TPU_", "XLA_")
 
 def lower(request: argparse.Namespace) -> None:
     """Runs the user's program among its runfiles, and writes an object."""
-    from prejit.compiler.source import load_programs
+    from prejit.compiler.frontend.program_files import load_programs
 
     output = request.output.absolute()
     compiler = prejit.Compiler(request.target, cache=None, fold=request.fold)

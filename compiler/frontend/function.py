@@ -14,10 +14,10 @@ from jax.sharding import AbstractMesh, NamedSharding
 
 from prejit.compat import jax_jit
 from prejit.compiler.frontend import (
+    backend_override,
     filtering,
     formats,
     meshes,
-    pretence,
     python_parameters,
     signatures,
     tracing,
@@ -155,7 +155,7 @@ class FunctionProgram(Program):
             self._flags.restored(),
             jax.set_mesh(None),
             jax.sharding.use_abstract_mesh(mesh),
-            pretence.as_if_on(target),
+            backend_override.as_if_on(target),
         ):
             yield
 

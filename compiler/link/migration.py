@@ -2,7 +2,7 @@
 
 import copy
 
-from prejit.compiler import array_layouts
+from prejit.compiler.frontend import array_layouts
 from prejit.compiler.link.objects import Module, Object
 from prejit.compiler.target import Target
 from prejit.ir import mlir

@@ -10,7 +10,7 @@ from jax.experimental.layout import Format, Layout
 
 import prejit
 from prejit import runtime
-from prejit.compiler import array_layouts
+from prejit.compiler.frontend import array_layouts
 from prejit.ir import mlir
 from tests.differential.comparison import WIDE, assert_agree
 

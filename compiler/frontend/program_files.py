@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from prejit.compat import jax_jit
-from prejit.compiler import usercode
+from prejit.compiler.frontend import user_errors
 from prejit.compiler.frontend.program import Program, ProgramError
-from prejit.compiler.usercode import UserCodeError
+from prejit.compiler.frontend.user_errors import UserCodeError
 from prejit.errors import UsageError, suggest
 
 _FORMS = "Give file.py:name, module:name, or a file that holds StableHLO or a jax.export."
@@ -41,7 +41,7 @@ def load_programs(
         found = _attribute(_import(where), name, where)
         found = found() if callable(found) and _takes_nothing(found) else found
     except (Exception, SystemExit) as error:
-        raise UserCodeError(usercode.describe(error)) from error
+        raise UserCodeError(user_errors.describe(error)) from error
     programs = list(found) if isinstance(found, list | tuple) else [found]
     if not programs or not all(isinstance(program, Program) for program in programs):
         raise ProgramError(

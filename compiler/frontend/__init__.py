@@ -1,0 +1,1 @@
+"""JAX functions, StableHLO and `jax.export` in; modules for a target out."""
