@@ -13,7 +13,7 @@ from benchmarks.case import Case, leaves
 from benchmarks.harness import Harness
 from benchmarks.results import SECONDS, Measurement
 from benchmarks.workloads import Tree, Workload
-from prejit.cli.tuner import tune
+from prejit.tuning.tuner import tune
 
 
 def rope(state: Tree, drive: jax.Array) -> Tree:

@@ -45,8 +45,8 @@ def run(operands: list[str], values: flags.FlagValues) -> int:
     targets = building.targets(values)
     if len(targets) > 1:
         raise UsageError("tune measures one target at a time. Run it for each, with one --output.")
-    from prejit.cli import tuner
     from prejit.compiler.tuning import Tuning
+    from prejit.tuning import tuner
 
     flags.DEFINE_string("tuning", None, "None: measuring starts from no tuning.", values)
     programs = building.programs(operands, values)

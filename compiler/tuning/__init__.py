@@ -1,6 +1,6 @@
 """The file that `prejit tune` writes and builds read: XLA options, by platform or target.
 
-The measuring is in `prejit.cli.tuner`, because it needs the runtime as well as the compiler.
+The measuring is in `prejit.tuning.tuner`, because it needs the runtime as well as the compiler.
 """
 
 import codecs

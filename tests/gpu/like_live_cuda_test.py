@@ -12,12 +12,12 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 import prejit
-from prejit.cli import autotune
 from prejit.cli.selftest.programs import Case
 from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
 from prejit.compiler.backends.cuda.description import describe
 from prejit.compiler.target import catalogue
 from prejit.runtime.io import wheels
+from prejit.tuning import autotune
 from tests.gpu.bundles import CALL, CASES, can, save
 from tests.support import process
 

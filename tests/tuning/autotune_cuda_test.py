@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import pytest
 
 import prejit
-from prejit.cli import autotune
 from prejit.compiler.tuning import Tuning
+from prejit.tuning import autotune
 
 
 def test_xla_reads_the_recorded_results():

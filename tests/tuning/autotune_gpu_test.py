@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import prejit
-from prejit.cli import autotune
 from prejit.compiler.tuning import Tuning
 from prejit.compiler.tuning.candidates import combine
+from prejit.tuning import autotune
 from tests.support import process
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="this machine has no GPU")

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import prejit
-from prejit.cli import autotune, tuner
 from prejit.compiler.tuning import Tuning
 from prejit.compiler.tuning.candidates import Candidate
+from prejit.tuning import autotune, tuner
 from tests.support import process
 
 SOURCE = """

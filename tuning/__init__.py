@@ -1,0 +1,1 @@
+"""Measures compiler options on this machine, and keeps those that win."""
