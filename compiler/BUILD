@@ -8,7 +8,7 @@ package(default_visibility = [
 TARGET = [
     "__init__.py",
     "catalogue.py",
-    "catalogue.toml",
+    "target/catalogue.toml",
     "layouts.py",
     "target.py",
 ]

@@ -1,1 +1,1 @@
-"""General helpers for MLIR modules: reading, writing, functions and diagnostics. It imports no jax."""
+"""General helpers for MLIR: reading and writing modules, functions, diagnostics."""

@@ -133,9 +133,9 @@ def _subject(role: str, index: int, location: str, data: bytes, parse: Parser) -
         module = parse(re.sub(rb"sdy(?=\.sharding(\0|\s*=))", b"off", data))
     except RefusedError:
         return f"{noun} {role}{index}"
-    functions = [f for f in functions.functions(module) if str(f.location) == location]
-    functions.sort(key=lambda function: not functions.is_public(function))
-    for function in functions:
+    found = [f for f in functions.functions(module) if str(f.location) == location]
+    found.sort(key=lambda function: not functions.is_public(function))
+    for function in found:
         slots = functions.arguments(function) if role == "arg" else functions.results(function)
         if index < len(slots):
             return f"{noun} {slots[index].path}"

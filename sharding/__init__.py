@@ -20,6 +20,6 @@ __getattr__, __dir__ = lazy_exports(
         "Collection": "collection",
         "Value": "collection",
         "collect": "collection",
-        "ModuleError": "mlir",
+        "ModuleError": "collection",
     },
 )

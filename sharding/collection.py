@@ -101,20 +101,20 @@ def _read_and_collect(data: bytes, entry: str | None, name: str) -> Collection:
 
 def find_entry(module: ir.Module, entry: str | None, name: str = "") -> Any:
     """Returns the function called `entry`, else `main`, else the only public one."""
-    functions = {functions.name_of(op): op for op in functions.functions(module)}
-    if not functions:
+    by_name = {functions.name_of(op): op for op in functions.functions(module)}
+    if not by_name:
         raise ModuleError("the module defines no function", name)
-    public = [key for key, op in functions.items() if functions.is_public(op)] or list(functions)
+    public = [key for key, op in by_name.items() if functions.is_public(op)] or list(by_name)
     listed = ", ".join(public[:20]) + (", ..." if len(public) > 20 else "")
     if entry is None:
-        if "main" not in functions and len(public) > 1:
+        if "main" not in by_name and len(public) > 1:
             raise ModuleError(f"there is no main function. Name the entry, one of: {listed}", name)
-        return functions.get("main", functions[public[0]])
+        return by_name.get("main", by_name[public[0]])
     entry = entry.removeprefix("@")
-    if entry not in functions:
-        hint = suggest(entry, functions)
+    if entry not in by_name:
+        hint = suggest(entry, by_name)
         raise ModuleError(f"there is no function {entry!r}.{hint} The module has: {listed}", name)
-    return functions[entry]
+    return by_name[entry]
 
 
 class _Collector:

@@ -25,8 +25,8 @@ def hoist(module: ir.Module) -> list[np.ndarray[Any, Any]]:
     constants = [(op, value) for op in operations if (value := _large_value(op)) is not None]
     if not constants:
         return []
-    functions = {functions.name_of(op): op for op in functions.functions(module)}
-    callers: dict[str, list[Any]] = {name: [] for name in functions}
+    by_name = {functions.name_of(op): op for op in functions.functions(module)}
+    callers: dict[str, list[Any]] = {name: [] for name in by_name}
     for operation in operations:
         for symbol in _symbols(operation):
             callers.get(symbol, []).append(operation)
@@ -44,10 +44,10 @@ def hoist(module: ir.Module) -> list[np.ndarray[Any, Any]]:
 
     constants = [(op, value) for op, value in constants if reachable(_function_around(op))]
     with module.context, ir.Location.unknown():
-        parameters = _prepend(functions["main"], [op.result.type for op, _ in constants])
+        parameters = _prepend(by_name["main"], [op.result.type for op, _ in constants])
         for (operation, _), parameter in zip(constants, parameters, strict=True):
             passed = {"main": parameter}
-            own = _pass_to(_function_around(operation) or "", passed, functions, callers)
+            own = _pass_to(_function_around(operation) or "", passed, by_name, callers)
             operation.result.replace_all_uses_with(own)
             operation.erase()
     return [value for _, value in constants]
@@ -93,13 +93,13 @@ def _function_around(operation: Any) -> str | None:
 
 
 def _pass_to(
-    name: str, passed: dict[str, Any], functions: dict[str, Any], callers: dict[str, list[Any]]
+    name: str, passed: dict[str, Any], by_name: dict[str, Any], callers: dict[str, list[Any]]
 ) -> Any:
     """The constant's value in the function `name`, given `passed`, its value in some others."""
     if name not in passed:
-        (passed[name],) = _prepend(functions[name], [passed["main"].type])
+        (passed[name],) = _prepend(by_name[name], [passed["main"].type])
         for position, call in enumerate(callers[name]):
-            operand = _pass_to(_function_around(call) or "", passed, functions, callers)
+            operand = _pass_to(_function_around(call) or "", passed, by_name, callers)
             types = [result.type for result in call.results]
             wider = func.CallOp(
                 types,

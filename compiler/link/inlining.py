@@ -74,12 +74,12 @@ class _Inliner:
             function.erase()
         return caller
 
-    def _splice(self, call: Any, functions: list[Any], unit: Unit, wiring: Wiring) -> None:
+    def _splice(self, call: Any, kernels: list[Any], unit: Unit, wiring: Wiring) -> None:
         """Replaces a call with a copy of the body of each stage's function."""
         values = [call.operands[x] if type(x) is int else _constant(x) for x in wiring.operands]
         values += map(self._materialize, unit.constants)
         for stage in unit.stages:
-            copy = functions[stage.kernel].clone()
+            copy = kernels[stage.kernel].clone()
             block = copy.regions[0].blocks[0]
             for argument, value in zip(block.arguments, stage.operands, strict=True):
                 argument.replace_all_uses_with(values[value])

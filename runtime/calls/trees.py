@@ -1,6 +1,6 @@
 """Matches a call's pytrees against a signature's, and builds the pytree of its results.
 
-Classes and static values are left to `prejit.runtime.calls.classes`, which most bundles never import.
+Classes and static values are left to `classes.py`, which most bundles never import.
 """
 
 import collections

@@ -1,6 +1,6 @@
 """What a bundle says about itself: the records behind its JSON files.
 
-`prejit.runtime.format.codec` turns these to and from JSON by their annotations, so this module is the
+`codec.py` turns these to and from JSON by their annotations, so this module is the
 format's schema. A field may be added only with a default. They are named tuples because the
 runtime defines them at every start, and a dataclass takes five times as long to define.
 """

@@ -1,1 +1,1 @@
-"""Files, threads and installed wheels, for every layer above. It imports only the standard library."""
+"""Files, threads and installed wheels, for the layers above. It needs only the standard library."""

@@ -1,1 +1,1 @@
-"""The engine that runs bundles, through jaxlib's PJRT clients. `drivers/` has a module per platform."""
+"""The engine that runs bundles on jaxlib's PJRT clients. `drivers/` has a module per platform."""

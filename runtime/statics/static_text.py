@@ -1,7 +1,7 @@
 """Text for values that are fixed at build time, the same in every process.
 
 Reports show it, and signatures of format 1 are compared by it, so it must not change. Different
-values can have the same text: later signatures are compared by `prejit.runtime.statics.fingerprints`.
+values can have the same text: later signatures are compared by `fingerprints.py`.
 """
 
 import contextlib

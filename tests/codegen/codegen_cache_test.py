@@ -78,7 +78,7 @@ def test_the_key_covers_every_source_file(tmp_path, monkeypatch):
     (package / "runtime").symlink_to(tmp_path / "runtime")
     monkeypatch.setattr(cache_module, "__file__", str(package / "compiler/codegen/cache.py"))
     digests = {cache_module._sources.__wrapped__()}
-    for name in "releases.py", "runtime/platforms.py", "compiler/catalogue.toml":
+    for name in "compat/releases.py", "runtime/platforms.py", "compiler/target/catalogue.toml":
         with open(package / name, "a") as file:
             file.write("\n")
         digests.add(cache_module._sources.__wrapped__())

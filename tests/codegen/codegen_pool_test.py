@@ -196,7 +196,7 @@ def test_workers_do_not_import_from_the_current_directory(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     ("target", "finder", "wheel"),
-    [("gpu:1", "cuda_toolkit", "jax-cuda13-plugin=="), ("v5e-1", "tpu", "libtpu")],
+    [("gpu:1", "cuda.toolkit", "jax-cuda13-plugin=="), ("v5e-1", "tpu", "libtpu")],
 )
 def test_a_missing_toolchain_fails_its_jobs_with_the_command(target, finder, wheel, monkeypatch):
     platform = Target.parse(target).platform

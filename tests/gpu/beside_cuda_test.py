@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from prejit.cli.selftest.programs import Case
-from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.cuda.toolkit import installed_cuda
 from tests.gpu.bundles import save
 
 OLD = Path(__file__).parents[1] / "compatibility" / "format1-cuda-convolution.bundle"

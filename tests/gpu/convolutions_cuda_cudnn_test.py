@@ -10,7 +10,7 @@ import pytest
 import prejit
 from prejit.cli.selftest.programs import Case
 from prejit.compiler.backends.cuda import cudnn
-from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.cuda.toolkit import installed_cuda
 from prejit.runtime.io import wheels
 from tests.gpu.bundles import CALL, CASES, can, save
 

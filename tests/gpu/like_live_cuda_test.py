@@ -13,8 +13,8 @@ from jax.sharding import PartitionSpec as P
 
 import prejit
 from prejit.cli.selftest.programs import Case
-from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
 from prejit.compiler.backends.cuda.description import describe
+from prejit.compiler.backends.cuda.toolkit import installed_cuda
 from prejit.compiler.target import catalogue
 from prejit.runtime.io import wheels
 from prejit.tuning import autotune

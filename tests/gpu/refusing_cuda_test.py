@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import PartitionSpec as P
 
 from prejit.cli.selftest.programs import Case
-from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.cuda.toolkit import installed_cuda
 from tests.gpu.bundles import CALL, CASES, save
 from tests.support.bundles import with_manifest
 

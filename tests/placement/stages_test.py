@@ -204,7 +204,7 @@ def test_intermediates_are_freed_at_their_last_use(ring_bundle, monkeypatch):
 
         return launch
 
-    monkeypatch.setattr(adapter, "launcher", watching)
+    monkeypatch.setattr(jaxlib_runtime, "launcher", watching)
     runtime.load(ring_bundle)(X, W)
     # The caller's x, a result whose memory the operand shares, and one that jaxlib has yet to drop.
     assert max(alive) <= 3

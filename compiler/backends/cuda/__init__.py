@@ -10,9 +10,9 @@ from jaxlib.mlir import ir
 
 from prejit.compat import releases, xla
 from prejit.compat.build_options import Settings
-from prejit.compiler.backends.cuda import cuda_toolkit, cudnn
-from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.cuda import cudnn, toolkit
 from prejit.compiler.backends.cuda.description import describe
+from prejit.compiler.backends.cuda.toolkit import installed_cuda
 from prejit.compiler.backends.interface import (
     Backend,
     Review,
@@ -70,12 +70,12 @@ class CudaBackend(Backend):
 
     def fingerprint(self, target: Target) -> str:
         """See `Backend`. A system's toolkit is no distribution."""
-        return f"{super().fingerprint(target)} {cuda_toolkit.compiler_release(installed_cuda())}"
+        return f"{super().fingerprint(target)} {toolkit.compiler_release(installed_cuda())}"
 
     def missing(self) -> str | None:
         """See `Backend`."""
         cuda = installed_cuda()
-        if cuda_toolkit.has_plugin(cuda) and cuda_toolkit.tools(cuda):
+        if toolkit.has_plugin(cuda) and toolkit.tools(cuda):
             return None
         # jax's own extra brings the plugin of its release, or if there is none, an older pair.
         same = f"jax-cuda{cuda.major}-plugin=={version('jaxlib')}"
@@ -90,7 +90,7 @@ class CudaBackend(Backend):
 
     def warm(self) -> None:
         """See `Backend`."""
-        cuda_toolkit.tools(installed_cuda())
+        toolkit.tools(installed_cuda())
         _plugin()
 
     def prepare(self, target: Target, options: Options) -> Options:
@@ -104,7 +104,7 @@ class CudaBackend(Backend):
         else:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""
             chosen = _without_a_gpu(chosen) | chosen
-        for tool, path in cuda_toolkit.tools(installed_cuda()).items():
+        for tool, path in toolkit.tools(installed_cuda()).items():
             link = os.path.join(_SDK, tool)
             os.makedirs(os.path.dirname(link), exist_ok=True)
             os.symlink(path, link)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from jaxlib.mlir import ir
 
 from prejit.compat import releases
-from prejit.compiler.backends.cuda.cuda_toolkit import installed_cuda
+from prejit.compiler.backends.cuda.toolkit import installed_cuda
 from prejit.compiler.backends.interface import version
 from prejit.runtime.devices import nvidia
 from prejit.runtime.format.records import Options

@@ -165,7 +165,8 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
         if client is None and _clients and not can("open more GPUs later"):
             raise IncompatibleError(
                 f"this process has opened only the GPUs {list(*_clients)}, and jaxlib "
-                f"{jaxlib_runtime.VERSION} cannot open others. Load first the bundle that needs the most, "
+                f"{jaxlib_runtime.VERSION} cannot open others. "
+                "Load first the bundle that needs the most, "
                 f"or import jax first, or use jax {releases.first_to('open more GPUs later')}"
             )
         if client is None and len(ordinals) == len(visible_gpus()):
