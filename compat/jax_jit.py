@@ -12,6 +12,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import prejit.compat.names  # noqa: F401
+
+# isort: split
 import jax
 from jax._src import (
     config,

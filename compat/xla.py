@@ -9,10 +9,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import prejit.compat.names  # noqa: F401
+
+# isort: split
 from jaxlib import _jax, xla_client
 from jaxlib.cpu import _lapack
 
-from prejit.compat import build_options, names  # noqa: F401
+from prejit.compat import build_options
 from prejit.compat.build_options import Settings as Settings
 
 Device = Any

@@ -12,9 +12,9 @@ NEWEST_PYTHON_ONLY = [
     "docs/manual_test.py",
     "examples/attention_test.py",
     "examples/llama_test.py",
-    "folding/random_programs_test.py",
-    "placement/mixed_tpu_test.py",
-    "placement/placed_examples_test.py",
+    "compiler/folding/random_programs_test.py",
+    "compiler/placement/mixed_tpu_test.py",
+    "compiler/placement/placed_examples_test.py",
     "runtime/size_test.py",
     "tuning/tuner_test.py",
 ] + glob([

@@ -1,4 +1,7 @@
-"""Static values of every kind. `pairs()` gives two of each, which differ in one place."""
+"""Static values of every kind. `pairs()` gives two of each, which differ in one place.
+
+It stays in this folder because the frozen `format2.fingerprints` records its name.
+"""
 
 import abc
 import collections

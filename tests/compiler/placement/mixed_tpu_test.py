@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax.experimental import pallas
 
 import prejit
-from tests.placement.accelerators import MATRIX, check_recommender
-from tests.placement.plans import build, normal, plan_of
+from tests.compiler.placement.accelerators import MATRIX, check_recommender
+from tests.compiler.placement.plans import build, normal, plan_of
 
 host, tpu = prejit.on_device("cpu"), prejit.on_device("tpu")
 

@@ -13,7 +13,7 @@ from prejit.compat import jaxlib_plugins, jaxlib_runtime
 from prejit.compiler import folding, staging
 from prejit.compiler.link import locations
 from prejit.ir import mlir
-from tests.folding.folded import (
+from tests.compiler.folding.folded import (
     assert_close,
     check_loops,
     count,

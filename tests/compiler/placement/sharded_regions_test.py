@@ -7,7 +7,7 @@ from jax.sharding import AbstractMesh, AxisType
 
 import prejit
 from prejit import runtime
-from tests.placement.plans import assert_same, build, cpu, lower, normal, plan_of
+from tests.compiler.placement.plans import assert_same, build, cpu, lower, normal, plan_of
 
 X, W = normal(8, 16), normal(16, 16, seed=1) / 4
 ROWS = jax.P("data")

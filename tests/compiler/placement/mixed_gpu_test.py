@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import prejit
-from tests.placement.accelerators import MATRIX, example, factor_twice
+from tests.compiler.placement.accelerators import MATRIX, example, factor_twice
 from tests.support import process
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="this machine has no GPU")

@@ -12,7 +12,7 @@ from prejit.compiler import folding, staging
 from prejit.compiler.link import locations
 from prejit.errors import BuildWarning
 from prejit.ir import mlir
-from tests.folding.folded import (
+from tests.compiler.folding.folded import (
     assert_close,
     calls,
     check,

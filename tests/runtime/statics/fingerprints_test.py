@@ -17,7 +17,7 @@ from tests.calls import specimens
 from tests.support import process
 
 KINDS = list(specimens.pairs())
-FROZEN = Path(__file__).parent.parent / "compatibility" / "format2.fingerprints"
+FROZEN = Path(__file__).parents[2] / "compatibility" / "format2.fingerprints"
 
 
 @pytest.fixture(scope="module")

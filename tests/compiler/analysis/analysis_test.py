@@ -9,7 +9,7 @@ from jax import lax
 
 from prejit.compiler.analysis import buffers, collectives, flops, hlo, loops
 from prejit.compiler.backends.cpu import wire
-from tests.codegen.programs import array
+from tests.compiler.codegen.programs import array
 
 
 def compiled(function, *arguments, **options):

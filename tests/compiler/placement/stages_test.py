@@ -12,7 +12,7 @@ from jax import lax
 import prejit
 from prejit import runtime
 from prejit.compat import jaxlib_runtime
-from tests.placement.plans import (
+from tests.compiler.placement.plans import (
     LEVELS,
     assert_same,
     build,
@@ -309,7 +309,7 @@ def test_memory_is_checked_for_each_device():
 def test_the_same_bytes_under_any_hash_seed(tmp_path):
     script = """
         import sys, prejit
-        from tests.placement.stages_test import X, random_function
+        from tests.compiler.placement.stages_test import X, random_function
         program = prejit.Program.from_jax(random_function(5, depth=1), X, X)
         prejit.Compiler(["cpu:3+cpu:x86-64-v2"]).compile(program).save(sys.argv[1])
     """

@@ -17,8 +17,8 @@ from prejit.compiler import backends, codegen
 from prejit.compiler.backends import cpu
 from prejit.compiler.backends.cpu import wire, x86
 from prejit.compiler.target import Target
-from tests.codegen import programs
-from tests.codegen.programs import array, built, job, tiny
+from tests.compiler.codegen import programs
+from tests.compiler.codegen.programs import array, built, job, tiny
 from tests.support import process
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import pytest
 
 from prejit.compiler import backends, codegen
-from tests.codegen import programs
-from tests.codegen.programs import array, built, job
+from tests.compiler.codegen import programs
+from tests.compiler.codegen.programs import array, built, job
 from tests.support import process
 
 pytestmark = pytest.mark.skipif(

@@ -9,8 +9,8 @@ import pytest
 from prejit.compiler import backends, codegen
 from prejit.compiler.backends.interface import find_file
 from prejit.compiler.target import catalogue
-from tests.codegen import programs
-from tests.codegen.programs import array, built, job
+from tests.compiler.codegen import programs
+from tests.compiler.codegen.programs import array, built, job
 from tests.support import process
 
 pytestmark = pytest.mark.skipif(

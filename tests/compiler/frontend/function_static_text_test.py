@@ -82,7 +82,7 @@ def test_calling_a_function_does_not_change_its_spelling():
 
 def test_another_process_spells_them_alike():
     script = """
-        from tests.frontend.function_static_text_test import static_text, values
+        from tests.compiler.frontend.function_static_text_test import static_text, values
         print(*map(static_text, values(1)), sep="\\n")
     """
     done = process.python(script, env={"PYTHONHASHSEED": "7"})

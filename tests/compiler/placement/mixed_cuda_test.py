@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 
 import prejit
-from tests.placement.accelerators import MATRIX, check_recommender, factor_twice
-from tests.placement.plans import build, plan_of
+from tests.compiler.placement.accelerators import MATRIX, check_recommender, factor_twice
+from tests.compiler.placement.plans import build, plan_of
 
 
 def test_the_same_cholesky_calls_lapack_on_the_host_and_cusolver_on_the_gpu():

@@ -14,7 +14,7 @@ from prejit.compiler import codegen
 from prejit.compiler.codegen import Cache, Outcome
 from prejit.compiler.codegen import cache as cache_module
 from prejit.compiler.codegen.launcher import Launcher
-from tests.codegen.programs import built, tiny, training
+from tests.compiler.codegen.programs import built, tiny, training
 from tests.support import process
 
 

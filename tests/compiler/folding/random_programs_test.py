@@ -11,7 +11,7 @@ import pytest
 from prejit.compiler import folding
 from prejit.compiler.folding import literals, repeats
 from prejit.ir import mlir
-from tests.folding.folded import calls, check, check_loops, count, lower
+from tests.compiler.folding.folded import calls, check, check_loops, count, lower
 from tests.support import process
 
 OPERATIONS = [
@@ -102,7 +102,7 @@ def digest():
 
 
 def test_another_process_folds_alike():
-    script = "from tests.folding.random_programs_test import digest; print(digest())"
+    script = "from tests.compiler.folding.random_programs_test import digest; print(digest())"
     assert process.python(script, env={"PYTHONHASHSEED": "7"}).stdout.strip() == digest()
 
 

@@ -1,6 +1,6 @@
 """The examples of placement, which check their own results against `jax.jit`."""
 
-from tests.placement.accelerators import example
+from tests.compiler.placement.accelerators import example
 
 
 def test_the_pipeline_compiles_one_kernel(capsys):

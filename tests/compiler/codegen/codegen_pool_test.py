@@ -16,7 +16,7 @@ import pytest
 from prejit import Error
 from prejit.compiler import backends, codegen
 from prejit.compiler.target import Target
-from tests.codegen.programs import array, built, job, tiny
+from tests.compiler.codegen.programs import array, built, job, tiny
 from tests.support import process
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -9,7 +9,7 @@ from jax import lax
 
 import prejit
 from prejit.ir import mlir
-from tests.placement.plans import LEVELS, cpu, layout, lower, normal
+from tests.compiler.placement.plans import LEVELS, cpu, layout, lower, normal
 
 X = normal(8)
 sin1, exp2 = cpu(1)(jnp.sin), cpu(2)(jnp.exp)

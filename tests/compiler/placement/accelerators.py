@@ -8,9 +8,9 @@ import numpy as np
 
 import prejit
 from prejit.runtime.format.schedule import schedule
-from tests.placement.plans import normal
+from tests.compiler.placement.plans import normal
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 MATRIX = normal(16, 16) @ normal(16, 16).T + 16 * np.eye(16, dtype=np.float32)
 
 
