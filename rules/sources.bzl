@@ -77,5 +77,5 @@ def package_library(name, srcs, **kwargs):
 
 def package_glob(exclude = []):
     """This package's Python files and package data."""
-    patterns = ["**/*.css", "**/*.html", "**/*.py", "**/*.toml"]
+    patterns = ["**/*.c", "**/*.css", "**/*.h", "**/*.html", "**/*.py", "**/*.toml"]
     return native.glob(patterns, exclude = exclude, allow_empty = True)

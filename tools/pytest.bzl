@@ -42,7 +42,7 @@ _NEEDS = {
         "deps": ["//third_party:nvidia_cudnn_cu13"],
     },
     "gpt2": {
-        "deps": ["//third_party:huggingface_hub", "//third_party:tokenizers"],
+        "deps": ["//third_party:huggingface_hub", "//third_party:safetensors", "//third_party:tokenizers"],
         "env_inherit": _NETWORK_VARIABLES,
         "tags": ["no-sandbox", "requires-network"],
     },
@@ -51,6 +51,9 @@ _NEEDS = {
         "env_inherit": ["CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH"],
         "tags": ["cuda", "external", "needs-gpu", "no-sandbox"],
         "target_compatible_with": ["@platforms//os:linux"],
+    },
+    "native": {
+        "deps": ["//compiler/native:toolchain"],
     },
     "network": {
         "env_inherit": _NETWORK_VARIABLES,
@@ -72,7 +75,8 @@ _COMMON = {
 def pytest_test(src, needs = [], size = "medium", **kwargs):
     """A test for one pytest file, named as the file is.
 
-    The words `cuda`, `cudnn`, `tpu`, `gpu` and `gpt2` in the file's name bring wheels, tags and variables.
+    The words `cuda`, `cudnn`, `tpu`, `gpu`, `gpt2` and `native` in the file's name bring wheels,
+    tags and variables. So does a folder named `native`.
 
     Args:
       src: The file.
@@ -80,7 +84,7 @@ def pytest_test(src, needs = [], size = "medium", **kwargs):
       size: As for any test.
       **kwargs: Passed to py_test.
     """
-    words = src.rpartition("/")[2].split("_") + needs
+    words = src.rpartition("/")[2].split("_") + needs + (["native"] if "native/" in src else [])
     for extra in [_COMMON] + [_NEEDS[word] for word in words if word in _NEEDS]:
         for attribute, values in extra.items():
             present = kwargs.get(attribute, [])

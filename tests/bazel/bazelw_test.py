@@ -1,7 +1,9 @@
 """Which Bazel ./bazelw runs. Scripts stand in for Bazel and the installer, and show their calls."""
 
+import platform
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -112,3 +114,29 @@ def test_recovers_from_an_install_that_was_killed(machine):
 def test_says_in_one_line_how_to_get_bazelisk(machine):
     [line] = machine.run(status=1)
     assert "Bazelisk" in line
+
+
+INDEX = """#!/bin/sh
+for name; do :; done
+echo "$name" >>"$HOME/asked"
+case " {offered} " in *" $name "*) ;; *) exit 1 ;; esac
+"""
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="no libtpu")
+@pytest.mark.parametrize(
+    ("offered", "left_out", "asked"),
+    [
+        ("jaxlib libtpu", "", ["jaxlib", "libtpu"]),
+        ("jaxlib", "libtpu", ["jaxlib", "libtpu"]),
+        ("", "", ["jaxlib", "jaxlib"]),  # An index that is down has given no answer.
+    ],
+)
+def test_libtpu_is_left_out_only_where_a_working_index_lacks_it(machine, offered, left_out, asked):
+    machine.add("bin/python3", INDEX.format(offered=offered))
+    machine.add("bin/bazel", BAZEL.format(version="7.7.1") + 'echo "$PREJIT_WITHOUT_WHEELS"')
+    for _ in range(2):
+        out, err = machine.start().communicate(timeout=60)
+        assert out.splitlines()[-1] == left_out
+        assert ("TPU tests are skipped" in err) == bool(left_out)
+    assert (machine.home / "asked").read_text().split() == asked
