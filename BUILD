@@ -29,7 +29,8 @@ package_library(
     deps = ["//cli"],
 )
 
-# `import prejit` with the compiler for CPUs. Add //compiler/codegen:cuda or :tpu for those.
+# `import prejit` with the compiler for CPUs. Add //compiler/codegen:cuda or :tpu for those
+# platforms, and //compiler/native:toolchain for native libraries.
 py_library(
     name = "library",
     visibility = ["//visibility:public"],
@@ -50,6 +51,7 @@ py_binary(
         ":main",
         "//compiler/codegen:cuda",
         "//compiler/codegen:tpu",
+        "//compiler/native:toolchain",
     ],
 )
 

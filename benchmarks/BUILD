@@ -19,6 +19,7 @@ filegroup(
             "//:library",
             "//compiler/codegen:cuda",
             "//compiler/codegen:tpu",
+            "//compiler/native:toolchain",
         ],
     )
     for name in [

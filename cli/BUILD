@@ -1,12 +1,13 @@
 load("//rules:sources.bzl", "package_glob", "package_library")
 
+package(default_visibility = ["//:__subpackages__"])
+
 package_library(
     name = "cli",
     srcs = package_glob(),
-    visibility = ["//:__pkg__"],
     deps = [
         "//:library",
         "//third_party:absl_py",
-        "//third_party:safetensors",
+        "//tuning",
     ],
 )

@@ -1,5 +1,7 @@
 load("//rules:sources.bzl", "package_glob", "package_library")
 
+package(default_visibility = ["//:__subpackages__"])
+
 # `spec.py` imports `interop.py`, and with it jax, only when it is asked for JAX's own types.
 SPEC = [
     "__init__.py",
@@ -10,22 +12,14 @@ SPEC = [
 package_library(
     name = "spec",
     srcs = SPEC,
-    visibility = [
-        "//runtime:__pkg__",
-        "//tests/bazel:__pkg__",
-    ],
     deps = ["//:init"],
 )
 
 package_library(
     name = "collect",
     srcs = package_glob(exclude = SPEC),
-    visibility = [
-        "//compiler:__subpackages__",
-        "//tests/bazel:__pkg__",
-    ],
     deps = [
         ":spec",
-        "//third_party:jaxlib",
+        "//ir",
     ],
 )

@@ -25,6 +25,8 @@ NEWEST_PYTHON_ONLY = [
 
 # What the tests of an area need beyond prejit and the examples.
 AREAS = {
+    "cli": ["//third_party:safetensors"],
+    "differential": ["//compiler/native:toolchain"],
     "benchmarks": [":whole_product"],
     "docs": [":whole_product"],
     "examples": [":whole_product"],
@@ -64,6 +66,7 @@ py_library(
     deps = [
         "//compiler/codegen:cuda",
         "//compiler/codegen:tpu",
+        "//compiler/native:toolchain",
     ],
 )
 

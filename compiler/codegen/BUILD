@@ -1,21 +1,18 @@
 load("@rules_python//python:defs.bzl", "py_library")
 load("//rules:sources.bzl", "package_glob", "package_library")
 
+package(default_visibility = ["//:__subpackages__"])
+
 package_library(
     name = "codegen",
     srcs = package_glob(),
-    visibility = [
-        "//compiler:__pkg__",
-        "//tests/bazel:__pkg__",
-    ],
     deps = [
-        "//compiler:backends",
-        "//runtime:bundle",
+        "//compiler/backends",
         "//sharding:collect",
     ],
 )
 
-# A platform is its wheels. Its Python is always in //compiler:backends, to say when they are missing.
+# A platform is its wheels. Its Python is always in //compiler/backends, to say when they are missing.
 [
     py_library(
         name = platform,

@@ -1,18 +1,15 @@
 load("//rules:sources.bzl", "package_glob", "package_library")
 
+package(default_visibility = ["//:__subpackages__"])
+
 package_library(
     name = "frontend",
     srcs = package_glob(),
-    visibility = [
-        "//compiler:__pkg__",
-        "//tests/bazel:__pkg__",
-    ],
     deps = [
-        "//compiler:adapter",
+        "//compat",
         "//compiler:config",
-        "//runtime:values",
+        "//runtime/calls",
         "//sharding:collect",
         "//third_party:flatbuffers",
-        "//third_party:jax",
     ],
 )

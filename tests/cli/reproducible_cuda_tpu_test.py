@@ -5,6 +5,7 @@ import pytest
 
 import prejit
 from tests.support import process
+from tests.support.toolchains import buildable
 
 MODEL = """
 import jax, jax.numpy as jnp, numpy as np, prejit
@@ -30,8 +31,8 @@ def test_folder_environment_hash_seed_order_and_jobs_change_nothing(tmp_path):
         "TZ": "JST-9",
     }
     ways = {
-        "a": (["cpu:4", "gpu:h100:4", "v5e-4"], 1, {}),
-        "b/deeper": (["tpu:v5e:2x2", "nvidia:H100:1x4", "CPU:4"], -1, noise),
+        "a": (buildable("cpu:4", "gpu:h100:4", "v5e-4"), 1, {}),
+        "b/deeper": (buildable("tpu:v5e:2x2", "nvidia:H100:1x4", "CPU:4"), -1, noise),
     }
     for jobs, (name, (targets, order, variables)) in enumerate(ways.items(), 1):
         (tmp_path / name).mkdir(parents=True)
@@ -44,5 +45,5 @@ def test_folder_environment_hash_seed_order_and_jobs_change_nothing(tmp_path):
         )
     assert (tmp_path / "1.prejit").read_bytes() == (tmp_path / "2.prejit").read_bytes()
     variants = prejit.Bundle.open(tmp_path / "1.prejit").manifest.variants
-    assert len(variants) == 3
+    assert len(variants) == len(targets)
     assert len({blob for variant in variants for blob in variant.constants}) == 1

@@ -10,6 +10,7 @@ from prejit import runtime
 from prejit.compat import build_options, jaxlib_plugins
 from prejit.runtime.pjrt.drivers import cuda, tpu
 from tests.support import process
+from tests.support.toolchains import HAS_LIBTPU, buildable, needs_libtpu
 
 X = np.eye(8, dtype="f4")
 
@@ -17,7 +18,7 @@ X = np.eye(8, dtype="f4")
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     program = prejit.Program.from_jax(jnp.linalg.cholesky, X, mesh={"d": -1})
-    bundle = prejit.build(program, ["cpu", "gpu:h100:2", "v5e-4"])
+    bundle = prejit.build(program, buildable("cpu", "gpu:h100:2", "v5e-4"))
     bundle.name = str(tmp_path_factory.mktemp("accelerators") / "b.prejit")
     bundle.save(bundle.name)
     return bundle
@@ -47,7 +48,7 @@ def test_without_the_hardware_the_cpu_runs_and_no_plugin_is_loaded(bundle):
     )
     assert done.stdout.startswith(f"{prejit.Target.parse('cpu')} 16.0")
     assert "cuda:h100:2: no NVIDIA GPU is visible" in done.stdout
-    assert "tpu:v5e:2x2: no TPU is attached" in done.stdout
+    assert ("tpu:v5e:2x2: no TPU is attached" in done.stdout) == HAS_LIBTPU
 
 
 def test_a_gpu_of_another_generation_is_named(bundle):
@@ -59,6 +60,7 @@ def test_a_gpu_of_another_generation_is_named(bundle):
     )
 
 
+@needs_libtpu
 def test_tpus_are_recognised_on_the_pci_bus(bundle, tmp_path):
     listed = [("0x1ae0", "0x0063")] * 4 + [("0x1ae0", "0x0042"), ("0x8086", "0x0063")]
     for slot, (vendor, device) in enumerate(listed):
@@ -84,6 +86,7 @@ def test_tpus_are_recognised_on_the_pci_bus(bundle, tmp_path):
         ("tpu:v5p:4x8x8", "tpu:v5p:4x4x16", "tpu:v5p:4x4x16"),
     ],
 )
+@needs_libtpu
 def test_a_slice_must_have_the_shape_that_the_code_is_wired_for(bundle, built, machine, found):
     target = prejit.Target.parse(built)
     wanted = needs(bundle, "tpu")._replace(target=str(target), chip=target.chip)
@@ -106,6 +109,7 @@ TWO_SHAPES = """
 """
 
 
+@needs_libtpu
 def test_the_slice_s_shape_decides_between_variants(tmp_path):
     program = prejit.Program.from_jax(jnp.sin, X, mesh={"d": -1})
     prejit.build(program, ["v5e-8", "v5e-4"]).save(path := tmp_path / "b.prejit")
@@ -113,6 +117,7 @@ def test_the_slice_s_shape_decides_between_variants(tmp_path):
     assert process.python(TWO_SHAPES, path, "v5e-4:2").stdout == "tpu:v5e:2x2\n"
 
 
+@needs_libtpu
 def test_tpu_code_is_loaded_with_no_options_or_with_those_of_its_build():
     options = {"xla_tpu_enable_latency_hiding_scheduler": False}
     program = prejit.Program.from_jax(jnp.sum, X, mesh={"d": -1}, in_shardings=jax.P("d"))
@@ -150,5 +155,5 @@ def test_the_cuda_plugin_and_its_handlers_load_without_jax(bundle):
 
 def test_the_plugins_versions_are_requirements(bundle):
     assert "jax-cuda13-pjrt" in dict(needs(bundle, "cuda").versions)
-    assert "libtpu" in dict(needs(bundle, "tpu").versions)
+    assert not HAS_LIBTPU or "libtpu" in dict(needs(bundle, "tpu").versions)
     assert runtime.load(bundle, target="cpu").entry_points == ("cholesky",)

@@ -4,14 +4,13 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from prejit.compiler import backends, codegen
+from prejit.compiler import codegen
 from tests.compiler.codegen import programs
 from tests.compiler.codegen.programs import array, built, job
 from tests.support import process
+from tests.support.toolchains import needs_libtpu
 
-pytestmark = pytest.mark.skipif(
-    backends.missing_toolchain("tpu") is not None, reason="libtpu is not installed"
-)
+pytestmark = needs_libtpu
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import pytest
 from jax.experimental import pallas as pl
 
 import prejit
-from prejit.compiler import backends
+from tests.support.toolchains import needs_libtpu
 
-pytestmark = pytest.mark.skipif(bool(backends.missing_toolchain("tpu")), reason="needs libtpu")
+pytestmark = needs_libtpu
 
 
 def over(count):

@@ -12,6 +12,7 @@ from jax.sharding import PartitionSpec as P
 import prejit
 from prejit import Program
 from tests.support import process
+from tests.support.toolchains import buildable, needs_libtpu
 
 jax.config.update("jax_num_cpu_devices", 8)
 
@@ -22,6 +23,7 @@ def kernels(bundle):
     return {v.name: bundle.plan(v, 0).kernels[0] for v in bundle.manifest.variants}
 
 
+@needs_libtpu
 def test_one_program_for_1_8_and_256_chips():
     program = Program.from_jax(
         lambda x: x - x.mean(0), X, mesh={"data": -1}, in_shardings=P("data")
@@ -38,7 +40,9 @@ def test_a_mesh_of_cpus_is_moved_to_the_target_with_its_memory_kinds():
     )
     host = NamedSharding(mesh, P(), memory_kind="pinned_host")
     jitted = jax.jit(summed, in_shardings=NamedSharding(mesh, P("data")), out_shardings=host)
-    built = kernels(prejit.build(Program.from_jax(jitted, X), ["cuda:h100:4", "tpu:v5e:2x2"]))
+    built = kernels(
+        prejit.build(Program.from_jax(jitted, X), buildable("cuda:h100:4", "tpu:v5e:2x2"))
+    )
     for kernel in built.values():
         assert kernel.parameters[0].sharding.shard_shape(X.shape) == (64, 128)
         assert kernel.results[0].memory == "pinned_host"
@@ -77,8 +81,8 @@ def test_a_pallas_kernel_for_a_cpu_is_refused_by_name():
 def test_pallas_inside_shard_map():
     function = jax.shard_map(double, in_specs=P("data"), out_specs=P("data"), check_vma=False)
     program = Program.from_jax(function, X, mesh={"data": -1}, in_shardings=P("data"))
-    bundle = prejit.build(program, ["cuda:h100:8", "v5e-8"])
-    assert len(bundle.targets) == 2
+    targets = buildable("cuda:h100:8", "v5e-8")
+    assert len(prejit.build(program, targets).targets) == len(targets)
 
 
 def test_mosaic_writes_its_kernels_for_each_gpu():
@@ -110,7 +114,7 @@ def function(x):
     return mosaic_gpu.kernel(kernel, out_type=X)(x)
 
 program = prejit.Program.from_jax(function, X)
-prejit.build(program, ["cuda:h100", "tpu:v5e:1x1"], cache="../cache").save("kernels.prejit")
+prejit.build(program, sys.argv[1:], cache="../cache").save("kernels.prejit")
 """
 
 
@@ -118,7 +122,7 @@ def test_pallas_code_depends_on_neither_the_folder_nor_comments(tmp_path):
     for folder, comment in [("one", ""), ("another", ""), ("edited", "# A comment.\n")]:
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "model.py").write_text(comment + PALLAS)
-        process.run("model.py", cwd=tmp_path / folder)
+        process.run("model.py", *buildable("cuda:h100", "tpu:v5e:1x1"), cwd=tmp_path / folder)
     one, another, edited = (tmp_path / f / "kernels.prejit" for f in ("one", "another", "edited"))
     assert one.read_bytes() == another.read_bytes()
     # A kernel names its module and its code by their digests.

@@ -7,6 +7,9 @@ from jax.experimental import pallas
 import prejit
 from tests.compiler.placement.accelerators import MATRIX, check_recommender
 from tests.compiler.placement.plans import build, normal, plan_of
+from tests.support.toolchains import needs_libtpu
+
+pytestmark = needs_libtpu
 
 host, tpu = prejit.on_device("cpu"), prejit.on_device("tpu")
 

@@ -4,14 +4,12 @@ import json
 
 import pytest
 
-from prejit.compiler import backends
 from prejit.compiler.target import Target, catalogue
 from prejit.compiler.target.layouts import spell
 from tests.support import process
+from tests.support.toolchains import needs_libtpu
 
-pytestmark = pytest.mark.skipif(
-    backends.missing_toolchain("tpu") is not None, reason="libtpu is not installed"
-)
+pytestmark = needs_libtpu
 
 NAMES = [
     *(f"tpu:{c.name}:{spell(shape)}" for c in catalogue.chips("tpu") for shape in c.layouts.shapes),

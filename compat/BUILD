@@ -1,0 +1,43 @@
+load("//rules:sources.bzl", "package_glob", "package_library")
+
+package(default_visibility = ["//:__subpackages__"])
+
+RELEASES = [
+    "__init__.py",
+    "releases.py",
+]
+
+JAXLIB = glob(
+    [
+        "jaxlib_*.py",
+        "jaxlib/*.py",
+    ],
+    allow_empty = True,
+) + ["build_options.py"]
+
+package_library(
+    name = "releases",
+    srcs = RELEASES,
+    deps = ["//:init"],
+)
+
+# What the runtime needs, which is neither jax nor protobuf.
+package_library(
+    name = "jaxlib",
+    srcs = JAXLIB,
+    deps = [
+        ":releases",
+        "//runtime/format",
+        "//third_party:jaxlib",
+    ],
+)
+
+package_library(
+    name = "compat",
+    srcs = package_glob(exclude = RELEASES + JAXLIB),
+    deps = [
+        ":jaxlib",
+        "//third_party:jax",
+        "//third_party:protobuf",
+    ],
+)

@@ -1,0 +1,12 @@
+load("//rules:sources.bzl", "package_glob", "package_library")
+
+package(default_visibility = ["//:__subpackages__"])
+
+package_library(
+    name = "ir",
+    srcs = package_glob(),
+    deps = [
+        "//sharding:spec",
+        "//third_party:jaxlib",
+    ],
+)

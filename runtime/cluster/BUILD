@@ -1,0 +1,9 @@
+load("//rules:sources.bzl", "package_glob", "package_library")
+
+package(default_visibility = ["//:__subpackages__"])
+
+package_library(
+    name = "cluster",
+    srcs = package_glob(),
+    deps = ["//compat:jaxlib"],
+)
