@@ -1,13 +1,13 @@
 """Bazel rules for prejit. docs/bazel.md is their reference."""
 
 load(
-    "//rules:macros.bzl",
+    "//rules/private:macros.bzl",
     _prejit_bundle = "prejit_bundle",
     _prejit_library = "prejit_library",
     _prejit_test = "prejit_test",
 )
 load(
-    "//rules:providers.bzl",
+    "//rules/private:providers.bzl",
     _PrejitBundleInfo = "PrejitBundleInfo",
     _PrejitLibraryInfo = "PrejitLibraryInfo",
 )

@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_binary", "py_library")
-load(":targets.bzl", "TOOLSETS")
+load("//rules/private:targets.bzl", "TOOLSETS")
 
 # Public because the macros name these from the user's packages. defs.bzl is the interface.
 package(default_visibility = ["//visibility:public"])

@@ -1,4 +1,4 @@
-"""The program behind every action of compile.bzl, alone or as a persistent worker."""
+"""The program behind every action of the rules, alone or as a persistent worker."""
 
 import argparse
 import contextlib

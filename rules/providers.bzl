@@ -1,16 +1,6 @@
-"""What prejit's rules tell the rules that depend on them."""
+"""An older path to the providers. Load //:defs.bzl instead."""
 
-PrejitBundleInfo = provider(
-    "A linked bundle.",
-    fields = {
-        "bundle": "The `.prejit` file.",
-        "targets": "The targets that it has a variant for, as they were written.",
-    },
-)
+load("//:defs.bzl", _BundleInfo = "PrejitBundleInfo", _LibraryInfo = "PrejitLibraryInfo")
 
-PrejitLibraryInfo = provider(
-    "Programs that are lowered and not yet linked.",
-    fields = {
-        "objects": "A depset of struct(target, file), with the objects of the libraries below.",
-    },
-)
+PrejitBundleInfo = _BundleInfo
+PrejitLibraryInfo = _LibraryInfo

@@ -113,7 +113,7 @@ pytest_test(
 pytest_test(
     size = "small",
     src = "toolsets_test.py",
-    data = ["//rules:targets.bzl"],
+    data = ["//rules/private:targets.bzl"],
     tags = ["newest-python-only"],
     deps = ["//compiler"],
 )

@@ -10,7 +10,7 @@ from prejit.compiler.target import Target, catalogue
 from prejit.runtime import platforms
 
 # That file is Python as well as Starlark.
-STARLARK = runpy.run_path(str(Path(__file__).parents[2] / "rules/targets.bzl"))
+STARLARK = runpy.run_path(str(Path(__file__).parents[2] / "rules/private/targets.bzl"))
 
 
 def assert_same_platforms(name):

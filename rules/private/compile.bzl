@@ -168,7 +168,7 @@ prejit_bundle = rule(
         ),
         "options": attr.string_dict(),
         "tuning": attr.label(allow_single_file = True),
-        "_linker": attr.label(default = ":action_cpu", cfg = "exec"),
+        "_linker": attr.label(default = "//rules:action_cpu", cfg = "exec"),
     },
     provides = [PrejitBundleInfo],
 )

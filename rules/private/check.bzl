@@ -57,7 +57,7 @@ def _update(ctx):
 _ATTRIBUTES = {
     "bundle": attr.label(allow_single_file = [".prejit"], mandatory = True),
     "snapshot": attr.string(),
-    "_prejit": attr.label(default = ":command", executable = True, cfg = "target"),
+    "_prejit": attr.label(default = "//rules:command", executable = True, cfg = "target"),
 }
 
 prejit_test = rule(

@@ -1,0 +1,141 @@
+"""The public face of the rules.
+
+Bazel fetches whatever a rule names, used or not. So these macros read `targets`, and give each
+rule only the tools, and with them the wheels, that those targets need.
+"""
+
+load("@rules_python//python:defs.bzl", "py_binary")
+load(":check.bzl", "prejit_snapshot_update", _test_rule = "prejit_test")
+load(":compile.bzl", _bundle_rule = "prejit_bundle", _library_rule = "prejit_library")
+load(":targets.bzl", "file_stem", "is_native", "toolset")
+
+_ACTION = Label("//rules:action.py")
+_PROGRAM_FORMS = 'Write "model.py:name", "package.module:name" or the label of a module file.'
+
+def _fail(name, message):
+    fail("//{}:{}: {}".format(native.package_name(), name, message))
+
+def _inherited(kwargs):
+    """The attributes that a helper target shares with the target that it serves."""
+    names = ["compatible_with", "target_compatible_with", "testonly"]
+    return {name: kwargs[name] for name in names if name in kwargs}
+
+def _toolsets(name, targets):
+    if type(targets) != "list" or not targets or any([type(target) != "string" for target in targets]):
+        _fail(name, '`targets` must be a list of names such as ["cpu", "cuda:h100:8", "v5e-8"], ' +
+                    "and not a select(): it decides which wheels to fetch.")
+    stems = {}
+    for target in targets:
+        if is_native(target):
+            _fail(name, "{} would mean whichever machine runs the action. ".format(repr(target)) +
+                        "Name a level instead, such as cpu:x86-64-v4.")
+        if file_stem(target) in stems:
+            _fail(name, "`targets` has {} twice. Remove one.".format(repr(target)))
+        stems[file_stem(target)] = True
+    return sorted({toolset(target): True for target in targets})
+
+def _split_program(name, program):
+    """Returns the label of the program's file, and the rest of its name. Either may be empty."""
+    if type(program) != "string" or not program or program.endswith(".py"):
+        _fail(name, "`program` is {}, which names no program. {}".format(repr(program), _PROGRAM_FORMS))
+    place, _, attribute = program.rpartition(":")
+    if place.endswith(".py"):
+        return place, attribute
+    if place and not program.startswith(("/", "@", ":")):
+        return None, program
+    return program, ""
+
+def _lowering(name, program, deps, data, toolsets, kwargs):
+    """Declares a binary for each toolset that runs the program. Returns the rule's attributes."""
+    source, rest = _split_program(name, program)
+    is_python = source and rest
+    lowerers = {"{}.lower_{}".format(name, key): key for key in toolsets}
+    for lowerer, key in lowerers.items():
+        py_binary(
+            name = lowerer,
+            srcs = [_ACTION] + ([source] if is_python else []),
+            data = data + ([source] if source and not is_python else []),
+            legacy_create_init = False,
+            main = _ACTION,
+            tags = ["manual"],
+            visibility = ["//visibility:private"],
+            deps = deps + [Label("//rules:toolset_" + key)],
+            **_inherited(kwargs)
+        )
+    sizes = kwargs.get("sizes", {})
+    if type(sizes) != "dict" or any([type(size) != "int" for size in sizes.values()]):
+        _fail(name, '`sizes` must give a whole number for each dimension, as in {"batch": 8}.')
+    sizes = {dimension: str(size) for dimension, size in sizes.items()}
+    fold = -1 if kwargs.get("fold") == None else int(kwargs["fold"])
+    return {"fold": fold, "lowerers": lowerers, "program": rest, "sizes": sizes, "source": source}
+
+def prejit_library(name, program = None, targets = None, deps = [], data = [], libraries = [], **kwargs):
+    """Lowers a program to objects, which `prejit_bundle` links. It generates no machine code.
+
+    Args:
+      name: The target's name.
+      program: "model.py:name", "package.module:name", or the label of a StableHLO or export file.
+      targets: The targets to lower for.
+      deps: Python libraries that the program imports, beyond prejit and jax.
+      data: Files that the program reads, by their path from the workspace's root.
+      libraries: Other `prejit_library` targets, linked wherever this one is.
+      **kwargs: `fold`; `entry` and `sizes` for a module file; the attributes that all rules have.
+    """
+    lowering = _lowering(name, program, deps, data, _toolsets(name, targets), kwargs)
+    _library_rule(name = name, libraries = libraries, targets = targets, **(kwargs | lowering))
+
+def prejit_bundle(name, program = None, targets = None, deps = [], data = [], libraries = [], options = {}, **kwargs):
+    """Builds `NAME.prejit`, with one variant for each target.
+
+    Args:
+      name: The target's name.
+      program: As for `prejit_library`. It may be left out if there are libraries.
+      targets: Names such as "cpu:8", "cuda:h100:8", "v5e-256" or "cuda:h100+cpu".
+      deps: Python libraries that the program imports, beyond prejit and jax.
+      data: Files that the program reads, by their path from the workspace's root.
+      libraries: `prejit_library` targets to link in.
+      options: XLA options by name, with their values as text.
+      **kwargs: `tuning`, a file that `prejit tune` wrote, and those of `prejit_library`.
+    """
+    toolsets = _toolsets(name, targets)
+    lowering = {} if libraries and program == None else _lowering(name, program, deps, data, toolsets, kwargs)
+    _bundle_rule(
+        name = name,
+        bundle = name + ".prejit",
+        generators = {Label("//rules:action_" + key): key for key in toolsets},
+        libraries = libraries,
+        options = options,
+        targets = targets,
+        **(kwargs | lowering)
+    )
+
+def prejit_test(name, bundle, snapshot = "", size = "small", **kwargs):
+    """Checks a bundle as `prejit check` does, on a machine with none of its hardware.
+
+    Args:
+      name: The test's name.
+      bundle: A `prejit_bundle`, or a `.prejit` file.
+      snapshot: A file in this package that holds the expected shardings. `bazel run NAME.update`
+        writes it.
+      size: As for any test.
+      **kwargs: `max_memory`, `forbid`, `max_collective_bytes`, `max_replicated`,
+        `require_donation`, and the attributes that all tests have.
+    """
+    if type(snapshot) != "string" or ":" in snapshot or "*" in snapshot or snapshot.startswith(("/", "@", "..")):
+        _fail(name, '`snapshot` must be a path within this package, such as "model.shardings".')
+    _test_rule(
+        name = name,
+        size = size,
+        bundle = bundle,
+        snapshot = snapshot,
+        snapshot_file = native.glob([snapshot], allow_empty = True) if snapshot else [],
+        **kwargs
+    )
+    if snapshot:
+        prejit_snapshot_update(
+            name = name + ".update",
+            bundle = bundle,
+            snapshot = snapshot,
+            tags = ["manual"],
+            **(_inherited(kwargs) | {"testonly": kwargs.get("testonly", True)})
+        )
