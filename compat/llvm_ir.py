@@ -19,11 +19,8 @@ PORTABLE_OPTIONS = (
     ("xla_cpu_prefer_vector_width", 128),
 )
 
-_X86_64 = {
-    'target triple = "x86_64-unknown-linux-gnu"',
-    'target datalayout = "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128'
-    '-n8:16:32:64-S128"',
-}
+_LAYOUT = "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128"
+_X86_64 = 'target triple = "x86_64-unknown-linux-gnu"', f'target datalayout = "{_LAYOUT}"'
 
 # Each means the same on every architecture, and to clang as to jaxlib.
 _INTRINSICS = """
