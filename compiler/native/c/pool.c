@@ -17,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -42,8 +43,9 @@ typedef struct {
 
 struct prejit_pool {
   int threads;
-  int running;     // Less than `threads` only if a thread could not start again after a fork.
-  unsigned forks;  // The value of `forks` when the threads started.
+  int running;  // Less than `threads` only if a thread could not start again after a fork.
+  pid_t owner;  // Where the threads run. A handler for fork could outlive an unloaded library.
+  char* scratch;
   int shares;
   prejit_task* task;
   void* context;
@@ -158,21 +160,21 @@ static int change_state(worker* w, uint32_t from, uint32_t to) {
   return atomic_compare_exchange_strong(&w->state, &from, to);
 }
 
-// Returns the worker's state once it is not `state`. Spins for `patience` nanoseconds, then sleeps.
-static uint32_t wait_while(worker* w, uint32_t state, int64_t patience) {
+// Returns the worker's state once it is not `state`. Spins for a while, then sleeps.
+static uint32_t wait_while(worker* w, uint32_t state) {
   for (int64_t deadline = 0;;) {
     for (int i = 0; i < 64; i++) {
       uint32_t now = atomic_load(&w->state) & ~SLEEPER;
       if (now != state) return now;
       relax();
     }
-    if (!deadline) deadline = nanoseconds() + patience;
+    if (!deadline) deadline = nanoseconds() + SPIN_NANOSECONDS;
     if (nanoseconds() < deadline) {
       sched_yield();
     } else {
       change_state(w, state, state | SLEEPER);
       syscall(SYS_futex, &w->state, FUTEX_WAIT_PRIVATE, state | SLEEPER, NULL, NULL, 0);
-      if (patience) deadline = 0;
+      deadline = 0;  // An offer that woke it may be withdrawn by now, but more will follow.
     }
   }
 }
@@ -190,21 +192,13 @@ static void run_shares(prejit_pool* pool, int thread) {
 static void* work(void* argument) {
   worker* self = argument;
   prejit_enter_float_mode();
-  for (int64_t patience = 0; wait_while(self, IDLE, patience) != STOPPED;) {
-    patience = SPIN_NANOSECONDS;
+  while (wait_while(self, IDLE) != STOPPED) {
     if (!change_state(self, OFFERED, BUSY)) continue;
     run_shares(self->pool, (int)(self - self->pool->workers));
     set_state(self, IDLE);
   }
   return NULL;
 }
-
-// How many forks lie between the process that first opened a pool and this one.
-static unsigned forks;
-
-static void count_fork(void) { forks++; }
-
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 // Starts the workers with every signal blocked. Returns 0 or an error number.
 static int start_workers(prejit_pool* pool) {
@@ -215,7 +209,7 @@ static int start_workers(prejit_pool* pool) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = 0;
-  pool->forks = forks;
+  pool->owner = getpid();
   for (pool->running = 1; pool->running < pool->threads; pool->running++) {
     worker* w = &pool->workers[pool->running];
     w->pool = pool;
@@ -238,10 +232,9 @@ prejit_pool* prejit_pool_open(int threads) {
   if (!pool) return NULL;
   memset(pool, 0, size);
   pool->threads = threads;
-  if (threads == 1) return pool;
-  static pthread_once_t watching = PTHREAD_ONCE_INIT;
-  pthread_once(&watching, watch_forks);
-  int error = start_workers(pool);
+  pool->scratch = mmap(NULL, (size_t)threads * PREJIT_SCRATCH_BYTES, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  int error = pool->scratch == MAP_FAILED ? errno : threads > 1 ? start_workers(pool) : 0;
   if (!error) return pool;
   prejit_pool_close(pool);
   errno = error;
@@ -249,6 +242,10 @@ prejit_pool* prejit_pool_open(int threads) {
 }
 
 int prejit_pool_threads(const prejit_pool* pool) { return pool->threads; }
+
+void* prejit_pool_scratch(const prejit_pool* pool, int thread) {
+  return pool->scratch + (size_t)thread * PREJIT_SCRATCH_BYTES;
+}
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -259,7 +256,7 @@ void prejit_pool_run(prejit_pool* pool, int64_t count, int64_t cost, prejit_task
     for (int64_t i = 0; i < count; i++) task(context, i, 0);
     return;
   }
-  if (pool->forks != forks) start_workers(pool);
+  if (pool->owner != getpid()) start_workers(pool);
   shares = smaller(shares, pool->running);
   pool->shares = (int)shares;
   pool->task = task;
@@ -272,15 +269,17 @@ void prejit_pool_run(prejit_pool* pool, int64_t count, int64_t cost, prejit_task
   run_shares(pool, 0);
   for (int64_t i = 1; i < shares; i++) {
     worker* w = &pool->workers[i];
-    if (!change_state(w, OFFERED, IDLE)) wait_while(w, BUSY, SPIN_NANOSECONDS);
+    if (!change_state(w, OFFERED, IDLE)) wait_while(w, BUSY);
   }
 }
 
 void prejit_pool_close(prejit_pool* pool) {
   if (!pool) return;
-  if (pool->running > 1 && pool->forks == forks) {
+  if (pool->running > 1 && pool->owner == getpid()) {
     for (int i = 1; i < pool->running; i++) set_state(&pool->workers[i], STOPPED);
     for (int i = 1; i < pool->running; i++) pthread_join(pool->workers[i].thread, NULL);
   }
+  if (pool->scratch != MAP_FAILED)
+    munmap(pool->scratch, (size_t)pool->threads * PREJIT_SCRATCH_BYTES);
   free(pool);
 }

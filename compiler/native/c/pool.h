@@ -24,6 +24,11 @@ prejit_pool* prejit_pool_open(int threads);
 
 int prejit_pool_threads(const prejit_pool* pool);
 
+enum { PREJIT_SCRATCH_BYTES = 1 << 20 };
+
+// Page-aligned memory that a task on `thread` may use until it returns. Untouched pages are free.
+void* prejit_pool_scratch(const prejit_pool* pool, int thread);
+
 // Runs task(context, i, thread) for each i below `count`, and returns when all have ended. `cost`
 // is that of the whole loop. It allocates nothing, except that it starts the threads again after a
 // fork. The caller must be in the mode of prejit_enter_float_mode(), as the other threads are.

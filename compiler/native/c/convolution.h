@@ -1,0 +1,34 @@
+// Convolutions of float32 arrays over three spatial axes. One with fewer has leading axes of
+// size 1.
+#ifndef PREJIT_CONVOLUTION_H_
+#define PREJIT_CONVOLUTION_H_
+
+#include <stdint.h>
+
+#include "pool.h"
+
+typedef struct {
+  int64_t input, window, output;  // Sizes.
+  int64_t stride, padding;        // The padding before the input, which may be negative.
+  int64_t input_dilation, window_dilation;
+} prejit_convolution_axis;
+
+// The arrays are dense and row-major, and no size is 0:
+//   input   [batch, axes..., groups * inputs]
+//   kernel  [axes..., inputs, groups * outputs]
+//   out     [batch, axes..., groups * outputs]
+typedef struct {
+  int64_t batch, groups, inputs, outputs;
+  prejit_convolution_axis axes[3];
+} prejit_convolution;
+
+typedef void prejit_convolver(prejit_pool* pool, const prejit_convolution* shape, const void* input,
+                              const void* kernel, void* out);
+
+// For any shape.
+prejit_convolver prejit_convolve;
+
+// For groups that each have one input and one output.
+prejit_convolver prejit_convolve_depthwise;
+
+#endif  // PREJIT_CONVOLUTION_H_

@@ -1,0 +1,35 @@
+// Batches of matrix products. An element of a result is summed in an order that depends only on
+// the shapes and the CPU level, and never on the number of threads.
+#ifndef PREJIT_MATMUL_H_
+#define PREJIT_MATMUL_H_
+
+#include <stdint.h>
+
+#include "pool.h"
+
+// In elements. A matrix of the batch is found by two indices, as attention's are by sequence and
+// head.
+typedef struct {
+  int64_t outer, inner, row, column;
+} prejit_strides;
+
+// out[o, i] = lhs[o, i] @ rhs[o, i], where lhs[o, i] is rows x depth and rhs[o, i] is depth x
+// columns. No size is 0. `out` is dense and row-major, and overlaps neither operand.
+typedef struct {
+  int64_t outer, inner, rows, columns, depth;
+  prejit_strides lhs, rhs;
+} prejit_matmul;
+
+typedef void prejit_product(prejit_pool* pool, const prejit_matmul* shape, const void* lhs,
+                            const void* rhs, void* out);
+
+// For any shape. Those with two types in their names widen `rhs` from the second as they read it.
+prejit_product prejit_matmul_f32, prejit_matmul_f64, prejit_matmul_s32, prejit_matmul_c64,
+    prejit_matmul_c128, prejit_matmul_f32_bf16, prejit_matmul_f32_f16, prejit_matmul_f32_s8;
+
+// For a few rows, where the time goes to reading `rhs`. One of its row and column strides must be
+// 1, and so must the column stride of `lhs`.
+prejit_product prejit_matvec_f32, prejit_matvec_f64, prejit_matvec_s32, prejit_matvec_f32_bf16,
+    prejit_matvec_f32_f16, prejit_matvec_f32_s8;
+
+#endif  // PREJIT_MATMUL_H_
