@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from prejit.compiler.backends import missing_toolchain
 from tests.support import process
 
 ROOT = Path(__file__).parents[2]
@@ -19,6 +20,8 @@ def examples(name):
 
 @pytest.mark.parametrize("name", sorted(filter(examples, PAGES)))
 def test_a_page_s_examples_run_in_order(name, tmp_path):
+    if name == "docs/tpu.md" and (install := missing_toolchain("tpu")):
+        pytest.skip(f"The TPU's compiler is not installed: {install}")
     (tmp_path / "page.py").write_text("\n".join(examples(name)))
     process.run("page.py", cwd=tmp_path)
 
@@ -30,9 +33,8 @@ def anchors(page):
 
 @pytest.mark.parametrize("name", sorted(PAGES))
 def test_links_within_the_manual_lead_somewhere(name):
-    for path, anchor in re.findall(
-        r"\]\(((?:docs/)?[\w/]*\.(?:md|png|svg))?(?:#([\w-]+))?\)", PAGES[name].read_text()
-    ):
+    text = PAGES[name].read_text()
+    for path, anchor in re.findall(r"\]\(([\w/]*\.(?:md|png|svg))?(?:#([\w-]+))?\)", text):
         page = PAGES[name].parent / path if path else PAGES[name]
         assert page.exists(), path
         assert not anchor or anchor in anchors(page), f"{path}#{anchor}"
