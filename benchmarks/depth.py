@@ -1,4 +1,4 @@
-"""Measures what folding does to an unrolled 24-layer transformer. See docs/folding.md."""
+"""Measures what folding does to an unrolled 24-layer transformer. See docs/performance.md."""
 
 import argparse
 import functools

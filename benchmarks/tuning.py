@@ -1,4 +1,4 @@
-"""Tunes some programs, and times each tuned bundle against `jax.jit`. See docs/tuning.md."""
+"""Tunes some programs, and times each tuned bundle against `jax.jit`. See docs/performance.md."""
 
 import sys
 from collections.abc import Iterable, Iterator
