@@ -104,7 +104,7 @@ static void locate(const product* p, const slab* s, workspace* w) {
 
 static lookahead pack(const product* p, int64_t group, range depth, range columns, scalar* panel,
                       int64_t width) {
-  int64_t stride = p->out_row_stride;
+  int64_t stride = p->out_strides.row;
   const scalar* first =
       (const scalar*)p->rhs + depth.first * stride + group * p->columns + columns.first;
   view from = {first, true, depth.count, columns.count, stride, 1};
@@ -124,8 +124,7 @@ static product as_product(prejit_pool* pool, const prejit_convolution* c, const 
                    .columns = c->outputs,
                    .segments = a[0].window * a[1].window,
                    .segment_length = a[2].window * c->inputs,
-                   .out_matrix_stride = c->outputs,
-                   .out_row_stride = c->groups * c->outputs};
+                   .inner = c->groups, .out_strides = {0, c->outputs, c->groups * c->outputs, 1}};
 }
 
 void prejit_convolve(prejit_pool* pool, const prejit_convolution* shape, const void* input,

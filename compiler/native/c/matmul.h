@@ -14,10 +14,10 @@ typedef struct {
 } prejit_strides;
 
 // out[o, i] = lhs[o, i] @ rhs[o, i], where lhs[o, i] is rows x depth and rhs[o, i] is depth x
-// columns. No size is 0. `out` is dense and row-major, and overlaps neither operand.
+// columns. No size is 0. The column stride of `out` is 1, and it overlaps neither operand.
 typedef struct {
   int64_t outer, inner, rows, columns, depth;
-  prejit_strides lhs, rhs;
+  prejit_strides lhs, rhs, out;
 } prejit_matmul;
 
 typedef void prejit_product(prejit_pool* pool, const prejit_matmul* shape, const void* lhs,

@@ -5,9 +5,9 @@
 #include "matmul.h"
 #include "matmul_tiles.h"
 
-static const scalar* element(const prejit_matmul* shape, const void* data, prejit_strides strides,
+static const scalar* element(const product* p, const void* data, prejit_strides strides,
                              int64_t matrix, int64_t row, int64_t column) {
-  int64_t start = matrix / shape->inner * strides.outer + matrix % shape->inner * strides.inner;
+  int64_t start = matrix_offset(p, strides, matrix);
   return (const scalar*)data + 2 * (start + row * strides.row + column * strides.column);
 }
 
@@ -15,7 +15,7 @@ static void locate(const product* p, const slab* s, workspace* w) {
   const prejit_matmul* shape = p->shape;
   ROLLED for (int64_t i = 0; i < s->rows.count; i++) {
     const scalar* row =
-        element(shape, p->lhs, shape->lhs, s->matrix, s->rows.first + i, s->elements.first / 2);
+        element(p, p->lhs, shape->lhs, s->matrix, s->rows.first + i, s->elements.first / 2);
     scalar* copy = w->copies + i * s->elements.count;
     w->table[i] = shape->lhs.column == 1 ? row : copy;
     ROLLED for (int64_t k = 0; shape->lhs.column != 1 && k < s->elements.count; k += 2) {
@@ -28,7 +28,7 @@ static lookahead pack(const product* p, int64_t matrix, range depth, range colum
                       int64_t width) {
   const prejit_matmul* shape = p->shape;
   const scalar* first =
-      element(shape, p->rhs, shape->rhs, matrix, depth.first / 2, columns.first / 2);
+      element(p, p->rhs, shape->rhs, matrix, depth.first / 2, columns.first / 2);
   ROLLED for (int64_t k = 0; k < depth.count; k += 2) {
     ROLLED for (int64_t j = 0; j < columns.count; j += 2) {
       const scalar* z = first + k * shape->rhs.row + j * shape->rhs.column;
@@ -53,6 +53,5 @@ void MATMUL(prejit_pool* pool, const prejit_matmul* shape, const void* lhs, cons
                       .columns = 2 * shape->columns,
                       .segments = 1,
                       .segment_length = 2 * shape->depth,
-                      .out_matrix_stride = 2 * shape->rows * shape->columns,
-                      .out_row_stride = 2 * shape->columns});
+                      .inner = shape->inner, .out_strides = {2 * shape->out.outer, 2 * shape->out.inner, 2 * shape->out.row, 1}});
 }

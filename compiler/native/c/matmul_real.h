@@ -2,14 +2,12 @@
 #include "matmul.h"
 #include "matmul_copies.h"
 
-INLINE int64_t matrix_offset(const prejit_matmul* shape, prejit_strides strides, int64_t matrix) {
-  return matrix / shape->inner * strides.outer + matrix % shape->inner * strides.inner;
-}
+
 
 static void locate(const product* p, const slab* s, workspace* w) {
   const prejit_matmul* shape = p->shape;
   prejit_strides strides = shape->lhs;
-  const scalar* first = (const scalar*)p->lhs + matrix_offset(shape, strides, s->matrix) +
+  const scalar* first = (const scalar*)p->lhs + matrix_offset(p, strides, s->matrix) +
                         s->rows.first * strides.row + s->elements.first * strides.column;
   if (strides.column != 1) {
     view rows = {first, false, s->rows.count, s->elements.count, strides.row, strides.column};
@@ -24,7 +22,7 @@ static lookahead pack(const product* p, int64_t matrix, range depth, range colum
                       int64_t width) {
   const prejit_matmul* shape = p->shape;
   prejit_strides strides = shape->rhs;
-  const stored* first = (const stored*)p->rhs + matrix_offset(shape, strides, matrix) +
+  const stored* first = (const stored*)p->rhs + matrix_offset(p, strides, matrix) +
                         depth.first * strides.row + columns.first * strides.column;
   view from = {first, true, depth.count, columns.count, strides.row, strides.column};
   return pack_panel(from, columns.first + columns.count == p->columns, panel, width);
@@ -42,8 +40,7 @@ void MATMUL(prejit_pool* pool, const prejit_matmul* shape, const void* lhs, cons
                       .columns = shape->columns,
                       .segments = 1,
                       .segment_length = shape->depth,
-                      .out_matrix_stride = shape->rows * shape->columns,
-                      .out_row_stride = shape->columns});
+                      .inner = shape->inner, .out_strides = shape->out});
 }
 
 // Matrix-vector products read `rhs` once, in place, as STREAMS runs of memory side by side. While
@@ -98,19 +95,19 @@ static void matvec_block(void* context, int64_t index, int thread) {
   const prejit_matmul s = *(const prejit_matmul*)p->shape;
   int64_t across = divide_up(s.columns, p->block_columns), matrix = index / across;
   range columns = part(index % across * p->block_columns, p->block_columns, s.columns);
-  const scalar* lhs = (const scalar*)p->lhs + matrix_offset(&s, s.lhs, matrix);
+  const scalar* lhs = (const scalar*)p->lhs + matrix_offset(p, s.lhs, matrix);
   const stored* rhs =
-      (const stored*)p->rhs + matrix_offset(&s, s.rhs, matrix) + columns.first * s.rhs.column;
-  scalar* out = p->out + matrix * s.rows * s.columns + columns.first;
+      (const stored*)p->rhs + matrix_offset(p, s.rhs, matrix) + columns.first * s.rhs.column;
+  scalar* out = p->out + matrix_offset(p, s.out, matrix) + columns.first;
   bool by_rows = s.rhs.column == 1;
   ROLLED for (int64_t i = 0; by_rows && i < s.rows; i++) {
-    memset(out + i * s.columns, 0, columns.count * sizeof(scalar));
+    memset(out + i * s.out.row, 0, columns.count * sizeof(scalar));
   }
   ROLLED for (int64_t at = 0, end = by_rows ? s.depth : columns.count; at < end;) {
     bool all = at + STREAMS <= end;
     ROLLED for (int64_t i = 0; i < s.rows; i++) {
       const scalar* x = lhs + i * s.lhs.row;
-      scalar* y = out + i * s.columns;
+      scalar* y = out + i * s.out.row;
       if (by_rows && all) {
         add_rows(STREAMS, x + at, rhs + at * s.rhs.row, s.rhs.row, columns.count, y);
       } else if (by_rows) {
@@ -137,7 +134,7 @@ void MATVEC(prejit_pool* pool, const prejit_matmul* shape, const void* lhs, cons
                .lhs = lhs,
                .rhs = rhs,
                .out = out,
-               .block_columns = part_size(shape->columns, across, COLUMN_UNIT)};
+               .inner = shape->inner, .block_columns = part_size(shape->columns, across, COLUMN_UNIT)};
   int64_t tasks = matrices * divide_up(shape->columns, p.block_columns);
   prejit_pool_run(pool, tasks, cost, matvec_block, &p);
 }

@@ -7,6 +7,7 @@
 #ifndef PREJIT_MATMUL_TILES_H_
 #define PREJIT_MATMUL_TILES_H_
 
+#include "matmul.h"
 #include "matmul_vectors.h"
 #include "pool.h"
 
@@ -43,9 +44,14 @@ struct product {
   scalar* out;
   int64_t matrices, rows, columns;
   int64_t segments, segment_length;  // The depth is their product.
-  int64_t out_matrix_stride, out_row_stride;
+  int64_t inner;  // How many matrices share an outer index.
+prejit_strides out_strides;
   int64_t block_rows, block_columns, slab_segments, slab_length;  // Set by `multiply`.
 };
+
+INLINE int64_t matrix_offset(const product* p, prejit_strides strides, int64_t matrix) {
+  return matrix / p->inner * strides.outer + matrix % p->inner * strides.inner;
+}
 
 // Lines of memory that the next panel will be copied from: `count` runs of `bytes`.
 typedef struct {
@@ -140,9 +146,9 @@ static void multiply_panel(const product* p, const slab* s, range columns, works
   if (columns.count < vectors * LANES) memset(w->panel, 0, depth.count * vectors * VECTOR_BYTES);
   lookahead next = pack(p, s->matrix, depth, columns, w->panel, vectors * LANES);
   int64_t runs_per_tile = divide_up(next.count, divide_up(s->rows.count, TILE_ROWS)), run = 0;
-  scalar* out = p->out + s->matrix * p->out_matrix_stride + columns.first;
+  scalar* out = p->out + matrix_offset(p, p->out_strides, s->matrix) + columns.first;
   tile t = {NULL, w->panel,          s->segments.count, s->elements.count,
-            NULL, p->out_row_stride, depth.first > 0};
+            NULL, p->out_strides.row, depth.first > 0};
   ROLLED for (int64_t row = 0; row < s->rows.count; row += TILE_ROWS) {
     ROLLED for (int64_t end = smaller(run + runs_per_tile, next.count); run < end; run++) {
       ROLLED for (int64_t at = 0; at < next.bytes; at += LINE) {

@@ -1,0 +1,222 @@
+"""Turns a module's matrix products into calls that XLA leaves to `c/matmul.h`.
+
+XLA would first copy each operand that is transposed, sliced or of a narrower type, and would run a
+matrix-vector product on one thread. The calls read such operands where they lie, and write a
+transposed result directly. A product that does not fit stays as it is, for `thunks/dot.py`.
+"""
+
+import dataclasses
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from prejit.compiler.native import contraction
+from prejit.compiler.native.contraction import Product
+from prejit.ir import mlir
+
+TARGET = "prejit.matmul"
+
+# With fewer multiplications, XLA does better by fusing the product or compiling its whole loop.
+_LEAST_WORK = 4096
+_SUMMED_AS = {"f32": "f32", "bf16": "f32", "f16": "f32", "f64": "f64"}
+_NARROW = ("bf16", "f16", "i8")  # What the float32 kernels can widen as they read it.
+_EXACT = {("i8", "bf16"), ("i8", "f16"), *((narrow, "f32") for narrow in _NARROW)}
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a custom call to `TARGET` does with its operands, `lhs` and `rhs`.
+
+    Attributes:
+        product: The loops.
+        offsets: Where each operand starts in its buffer, in elements.
+    """
+
+    product: Product
+    offsets: tuple[int, int]
+
+    def encode(self) -> str:
+        """The call's `backend_config`."""
+        return json.dumps([self.product, self.offsets])
+
+    @classmethod
+    def decode(cls, text: str | bytes) -> "Call":
+        """The reverse of `encode`."""
+        axes, (lhs, rhs) = json.loads(text)
+        return cls(Product(*(contraction.Axis(*axis) for axis in axes)), (lhs, rhs))
+
+
+@dataclass(frozen=True)
+class _View:
+    """An array, as strides into the row-major elements of `base`."""
+
+    base: Any
+    strides: Sequence[int]
+    offset: int = 0
+
+
+def rewrite(data: bytes) -> bytes:
+    """Takes and returns portable StableHLO."""
+    module = mlir.parse(data, trusted=True)
+    dots = [each for each in mlir.walk(module) if each.name == "stablehlo.dot_general"]
+    with module.context:
+        changed = [_replace(dot) for dot in dots]
+    return mlir.serialize(module) if any(changed) else data
+
+
+def _replace(dot: Any) -> bool:
+    lhs, rhs = dot.operands
+    summed = _SUMMED_AS.get(_element(dot.result))
+    if (
+        not summed
+        or "algorithm" in dot.attributes
+        or not all(value.type.has_static_shape for value in (lhs, rhs, dot.result))
+        or not all(_widens(_element(value), _element(dot.result)) for value in (lhs, rhs))
+    ):
+        return False
+    numbers = stablehlo.DotDimensionNumbers(dot.attributes["dot_dimension_numbers"])
+    batch = list(zip(numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions, strict=True))
+    contracted = list(
+        zip(numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions, strict=True)
+    )
+    depth = math.prod(lhs.type.shape[i] for i, _ in contracted)
+    if depth == 1 or depth * math.prod(dot.result.type.shape) < _LEAST_WORK:
+        return False
+
+    for (last, strides), left, right in itertools.product(_results(dot), _views(lhs), _views(rhs)):
+        axes = contraction.dot_axes(
+            (lhs.type.shape, rhs.type.shape),
+            (left.strides, right.strides, strides),
+            batch,
+            contracted,
+        )
+        arranged = contraction.arrange(axes)
+        if arranged and _is_efficient(arranged[0]):
+            product, swapped = arranged
+            with dot.location, ir.InsertionPoint(dot):
+                operands = (right, left) if swapped else (left, right)
+                value = _call(product, *operands, last.result.type.shape, ir.Type.parse(summed))
+                mlir.replace(last, [_convert(value, last.result.type.element_type)])
+            if last is not dot:
+                dot.erase()
+            return True
+    return False
+
+
+def _is_efficient(product: Product) -> bool:
+    """Whether its innermost loops are long, and each operand is contiguous along one of them."""
+    _, inner, rows, columns, depth = product
+    return (
+        columns.size > 1
+        and 1 in (columns.rhs, depth.rhs)
+        and 1 in (rows.lhs, depth.lhs)
+        # Otherwise a copy would let XLA's arrangement join the batch to the rows or columns.
+        and all(a.size == 1 or (a.lhs and a.rhs) or rows.size >= 32 for a in (product.outer, inner))
+    )
+
+
+def _call(product: Product, lhs: _View, rhs: _View, shape: Sequence[int], summed: ir.Type) -> Any:
+    is_narrow = str(summed) == "f32" and _element(rhs.base) in _NARROW
+    operands = [_convert(lhs.base, summed), rhs.base if is_narrow else _convert(rhs.base, summed)]
+
+    def row_major(*ranks: int) -> ir.ArrayAttr:
+        orders = (np.arange(rank, dtype=np.int64)[::-1].copy() for rank in ranks)
+        return ir.ArrayAttr.get(
+            [ir.DenseIntElementsAttr.get(order, type=ir.IndexType.get()) for order in orders]
+        )
+
+    attributes = {
+        "call_target_name": ir.StringAttr.get(TARGET),
+        "backend_config": ir.StringAttr.get(Call(product, (lhs.offset, rhs.offset)).encode()),
+        "operand_layouts": row_major(*(operand.type.rank for operand in operands)),
+        "result_layouts": row_major(len(shape)),
+    }
+    result = ir.RankedTensorType.get(shape, summed)
+    return ir.Operation.create("stablehlo.custom_call", [result], operands, attributes).result
+
+
+def _results(dot: Any) -> Iterator[tuple[Any, Sequence[int]]]:
+    """The operations whose value the call could give, and the product's strides in each."""
+    users = [use.owner for use in dot.result.uses]
+    if len(users) == 1 and users[0].operation.name == "stablehlo.transpose":
+        (transpose,) = users
+        order, strides = list(transpose.permutation), _dense(transpose.result.type.shape)
+        yield transpose.operation, [strides[order.index(axis)] for axis in range(len(order))]
+    yield dot, _dense(dot.result.type.shape)
+
+
+def _views(value: Any, limit: int = 6) -> list[_View]:
+    """The ways to read a value, from the one that spares the most copies to the value itself."""
+    found: list[_View | None] = []
+    if limit and isinstance(value, ir.OpResult):
+        operation: Any = value.owner.opview
+        if step := _STEPS.get(operation.operation.name):
+            source = operation.operands[0]
+            if source.type.has_static_shape:
+                found = [step(operation, view) for view in _views(source, limit - 1)]
+    return [*filter(None, found), _View(value, _dense(value.type.shape))]
+
+
+def _through_transpose(operation: Any, view: _View) -> _View:
+    return dataclasses.replace(view, strides=[view.strides[n] for n in operation.permutation])
+
+
+def _through_convert(operation: Any, view: _View) -> _View | None:
+    return view if _widens(_element(operation.operand), _element(operation.result)) else None
+
+
+def _through_slice(operation: Any, view: _View) -> _View | None:
+    if isinstance(view.base, ir.OpResult) and len(list(view.base.uses)) == 1:
+        return None  # XLA may compute the slice alone.
+    skipped = sum(n * s for n, s in zip(operation.start_indices, view.strides, strict=True))
+    strides = [n * s for n, s in zip(operation.strides, view.strides, strict=True)]
+    return _View(view.base, strides, view.offset + skipped)
+
+
+def _through_reshape(operation: Any, view: _View) -> _View | None:
+    old = [(n, s) for n, s in zip(operation.operand.type.shape, view.strides, strict=True) if n > 1]
+    strides, left, stride = [], 1, 1  # What is left of the run of memory being cut into new axes.
+    for size in reversed(operation.result.type.shape):
+        while left % size:
+            more, next_stride = old.pop()
+            if left == 1:
+                stride = next_stride
+            elif next_stride != left * stride:
+                return None
+            left *= more
+        strides.append(stride)
+        left, stride = left // size, stride * size
+    return dataclasses.replace(view, strides=strides[::-1])
+
+
+_STEPS = {
+    "stablehlo.convert": _through_convert,
+    "stablehlo.reshape": _through_reshape,
+    "stablehlo.slice": _through_slice,
+    "stablehlo.transpose": _through_transpose,
+}
+
+
+def _dense(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _element(value: Any) -> str:
+    return str(value.type.element_type)
+
+
+def _widens(source: str, result: str) -> bool:
+    return source == result or (source, result) in _EXACT
+
+
+def _convert(value: Any, element: ir.Type) -> Any:
+    if value.type.element_type == element:
+        return value
+    return stablehlo.convert(ir.RankedTensorType.get(value.type.shape, element), value)
