@@ -76,7 +76,8 @@ def arrange(axes: Iterable[Axis]) -> tuple[Product, bool] | None:
     columns = next((a for a in merged if a.out == 1 and not (a.lhs and a.rhs)), _ABSENT)
     if swapped := bool(columns.lhs):
         merged, summed, [columns] = (
-            [Axis(a.size, a.rhs, a.lhs, a.out) for a in each] for each in (merged, summed, [columns])
+            [Axis(a.size, a.rhs, a.lhs, a.out) for a in each]
+            for each in (merged, summed, [columns])
         )
     rest = [axis for axis in merged if axis.out and axis != columns]
     rows = max((axis for axis in rest if not axis.rhs), default=_ABSENT)

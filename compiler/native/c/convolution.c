@@ -124,7 +124,8 @@ static product as_product(prejit_pool* pool, const prejit_convolution* c, const 
                    .columns = c->outputs,
                    .segments = a[0].window * a[1].window,
                    .segment_length = a[2].window * c->inputs,
-                   .inner = c->groups, .out_strides = {0, c->outputs, c->groups * c->outputs, 1}};
+                   .inner = c->groups,
+                   .out_strides = {0, c->outputs, c->groups * c->outputs, 1}};
 }
 
 void prejit_convolve(prejit_pool* pool, const prejit_convolution* shape, const void* input,

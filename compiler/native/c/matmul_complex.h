@@ -27,8 +27,7 @@ static void locate(const product* p, const slab* s, workspace* w) {
 static lookahead pack(const product* p, int64_t matrix, range depth, range columns, scalar* panel,
                       int64_t width) {
   const prejit_matmul* shape = p->shape;
-  const scalar* first =
-      element(p, p->rhs, shape->rhs, matrix, depth.first / 2, columns.first / 2);
+  const scalar* first = element(p, p->rhs, shape->rhs, matrix, depth.first / 2, columns.first / 2);
   ROLLED for (int64_t k = 0; k < depth.count; k += 2) {
     ROLLED for (int64_t j = 0; j < columns.count; j += 2) {
       const scalar* z = first + k * shape->rhs.row + j * shape->rhs.column;
@@ -43,15 +42,17 @@ static lookahead pack(const product* p, int64_t matrix, range depth, range colum
 
 void MATMUL(prejit_pool* pool, const prejit_matmul* shape, const void* lhs, const void* rhs,
             void* out) {
-  multiply(&(product){.pool = pool,
-                      .shape = shape,
-                      .lhs = lhs,
-                      .rhs = rhs,
-                      .out = out,
-                      .matrices = shape->outer * shape->inner,
-                      .rows = shape->rows,
-                      .columns = 2 * shape->columns,
-                      .segments = 1,
-                      .segment_length = 2 * shape->depth,
-                      .inner = shape->inner, .out_strides = {2 * shape->out.outer, 2 * shape->out.inner, 2 * shape->out.row, 1}});
+  multiply(&(product){
+      .pool = pool,
+      .shape = shape,
+      .lhs = lhs,
+      .rhs = rhs,
+      .out = out,
+      .matrices = shape->outer * shape->inner,
+      .rows = shape->rows,
+      .columns = 2 * shape->columns,
+      .segments = 1,
+      .segment_length = 2 * shape->depth,
+      .inner = shape->inner,
+      .out_strides = {2 * shape->out.outer, 2 * shape->out.inner, 2 * shape->out.row, 1}});
 }

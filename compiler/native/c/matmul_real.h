@@ -2,8 +2,6 @@
 #include "matmul.h"
 #include "matmul_copies.h"
 
-
-
 static void locate(const product* p, const slab* s, workspace* w) {
   const prejit_matmul* shape = p->shape;
   prejit_strides strides = shape->lhs;
@@ -40,7 +38,8 @@ void MATMUL(prejit_pool* pool, const prejit_matmul* shape, const void* lhs, cons
                       .columns = shape->columns,
                       .segments = 1,
                       .segment_length = shape->depth,
-                      .inner = shape->inner, .out_strides = shape->out});
+                      .inner = shape->inner,
+                      .out_strides = shape->out});
 }
 
 // Matrix-vector products read `rhs` once, in place, as STREAMS runs of memory side by side. While
@@ -134,7 +133,8 @@ void MATVEC(prejit_pool* pool, const prejit_matmul* shape, const void* lhs, cons
                .lhs = lhs,
                .rhs = rhs,
                .out = out,
-               .inner = shape->inner, .block_columns = part_size(shape->columns, across, COLUMN_UNIT)};
+               .inner = shape->inner,
+               .block_columns = part_size(shape->columns, across, COLUMN_UNIT)};
   int64_t tasks = matrices * divide_up(shape->columns, p.block_columns);
   prejit_pool_run(pool, tasks, cost, matvec_block, &p);
 }

@@ -44,8 +44,8 @@ struct product {
   scalar* out;
   int64_t matrices, rows, columns;
   int64_t segments, segment_length;  // The depth is their product.
-  int64_t inner;  // How many matrices share an outer index.
-prejit_strides out_strides;
+  int64_t inner;                     // How many matrices share an outer index.
+  prejit_strides out_strides;
   int64_t block_rows, block_columns, slab_segments, slab_length;  // Set by `multiply`.
 };
 
@@ -147,7 +147,7 @@ static void multiply_panel(const product* p, const slab* s, range columns, works
   lookahead next = pack(p, s->matrix, depth, columns, w->panel, vectors * LANES);
   int64_t runs_per_tile = divide_up(next.count, divide_up(s->rows.count, TILE_ROWS)), run = 0;
   scalar* out = p->out + matrix_offset(p, p->out_strides, s->matrix) + columns.first;
-  tile t = {NULL, w->panel,          s->segments.count, s->elements.count,
+  tile t = {NULL, w->panel,           s->segments.count, s->elements.count,
             NULL, p->out_strides.row, depth.first > 0};
   ROLLED for (int64_t row = 0; row < s->rows.count; row += TILE_ROWS) {
     ROLLED for (int64_t end = smaller(run + runs_per_tile, next.count); run < end; run++) {
