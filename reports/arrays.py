@@ -38,9 +38,9 @@ class Array:
         shape: The shape of the whole array, with -1 for a dynamic size.
         dtype: The name of its element type.
         declared: The sharding that the program asked for, if any.
-        site: Where the machine code has it. None before code generation, or if nothing reads it.
-        donated: Whether the caller gives up its memory.
-        reused: Whether a result takes that memory over.
+        site: Its devices, sharding and layout. None before code generation, or if it is unused.
+        donated: Whether the caller donates it.
+        reused: Whether a result reuses its memory.
     """
 
     role: str
@@ -87,7 +87,7 @@ class Array:
 
     @property
     def shard_shape(self) -> Shape:
-        """The shape of one device's share."""
+        """The shape of one shard."""
         tiles = self.sharding.tiles if self.sharding else (1,) * len(self.shape)
         # A random key's sharding has one more dimension, for the key's data.
         return tuple(
@@ -97,7 +97,7 @@ class Array:
 
     @property
     def bytes_per_device(self) -> int | None:
-        """The size of that share without padding, or None if it is not known yet."""
+        """The size of one shard without padding, or None if it is not known yet."""
         if self.site:
             return shard_bytes(self.site.port)
         if min(self.shape, default=0) < 0 or self.dtype.startswith("key<"):
@@ -125,7 +125,7 @@ class Array:
 
 
 def shard_bytes(port: Port) -> int:
-    """The bytes of one device's share, without padding."""
+    """The bytes of one shard, without padding."""
     return _bytes(port.sharding.shard_shape(port.shape), port.dtype, port.layout)
 
 
@@ -141,7 +141,7 @@ def meshes(arrays: Iterable[Array]) -> tuple[Mesh, ...]:
 
 
 def fold(arrays: Sequence[Array]) -> list[tuple[Array, int]]:
-    """In a long list, counts as one the arrays that differ only by the numbers in their paths."""
+    """In a long list, groups and counts the arrays that differ only by numbers in their paths."""
     if len(arrays) <= _FOLD_ABOVE:
         return [(array, 1) for array in arrays]
     groups: dict[Array, list[str]] = collections.defaultdict(list)

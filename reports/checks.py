@@ -1,4 +1,4 @@
-"""Checks on a bundle that fail before any hardware is rented."""
+"""Checks a bundle's memory, collectives and shardings, without running it."""
 
 import difflib
 import os
@@ -36,7 +36,7 @@ def check(
     update_snapshot: bool = False,
     targets: str | Target | Iterable[str | Target] = (),
 ) -> CheckResult:
-    """Checks every signature of every variant. Memory is always held to the chip's capacity.
+    """Checks every signature of every variant. Memory must always fit the chip's capacity.
 
     Sizes are bytes, or text such as `16GiB`, `500MB` or `90%` of the chip's memory. A share says
     nothing about a CPU, which is then reported as not checked.

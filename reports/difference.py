@@ -95,7 +95,7 @@ def _changes(target: str, label: str, was: Call, now: Call) -> Iterator[Change]:
 
 
 def _new_sources(was: Call, now: Call, kind: str) -> tuple[str, ...]:
-    """Lines move with every edit, so a collective is new if none had its type and group."""
+    """The lines of new collectives. Edits move lines, so they are matched by type and group."""
     known = {(c.type, c.group) for c in was.collectives if c.kind == kind}
     new = (c for c in now.collectives if c.kind == kind and (c.type, c.group) not in known)
     return tuple(dict.fromkeys(c.origin for c in new if c.origin))
@@ -169,7 +169,7 @@ def _delta(change: Change) -> str:
 def _pair(
     old: Sequence[T], new: Sequence[T], *keys: Callable[[T], object]
 ) -> list[tuple[T | None, T | None]]:
-    """Pairs items by each key in turn, wherever it singles out one on both sides."""
+    """Tries each key in turn, and pairs two items if they alone have the same value of it."""
     old, new = list(old), list(new)
     pairs: list[tuple[T | None, T | None]] = []
     for key in keys:

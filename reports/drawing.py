@@ -34,7 +34,7 @@ class Gallery:
         return self._uses[key]
 
     def definitions(self) -> Markup:
-        """What the page must hold for its drawings to appear."""
+        """The SVG definitions that the page must include for its drawings to appear."""
         return tag("svg.definitions", self._symbols, aria_hidden="true")
 
     def _define(self, sharding: Sharding, mesh: Mesh | None, devices: tuple[int, ...]) -> Markup:

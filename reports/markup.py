@@ -1,4 +1,4 @@
-"""Builds HTML in which text can only ever be text."""
+"""Builds HTML, and escapes all text."""
 
 import html
 from collections.abc import Iterable

@@ -16,7 +16,7 @@ _IDLE = Memory(0, 0, 0, 0, 0, 0)
 
 @dataclass(frozen=True)
 class Allocation:
-    """A large buffer: its bytes and type on one device, and what it is in the program's words."""
+    """A large buffer: its bytes and type on one device, and its name or source line."""
 
     size: int
     type: str
@@ -25,13 +25,13 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Usage:
-    """The peak of some devices that all use the same memory.
+    """The peak memory of a set of devices that all use the same amount.
 
     Attributes:
         place: The devices.
         capacity: The memory of each, or None for a CPU.
         stage: The stage during or right after which the peak comes.
-        kernel: What the kernel that then runs on them takes.
+        kernel: The memory of the kernel that is running at the peak.
         held: The bytes of values that wait there for other stages.
         largest: The largest buffers at that time, largest first.
     """
@@ -86,7 +86,7 @@ def measure(
     names: Mapping[int, str],
     capacities: Mapping[str, int | None],
 ) -> tuple[Usage, ...]:
-    """Follows a plan stage by stage.
+    """Finds each device's peak memory by simulating a plan stage by stage.
 
     Arguments and constants stay for the whole call unless a result reuses them. Other values
     live from the stage or transfer that makes them to their last use.
@@ -152,7 +152,7 @@ def _has(outer: Place, alike: Place) -> bool:
 
 
 def _is_host_memory(kind: str, capacity: int | None) -> bool:
-    """Whether a value lies beside its device. A CPU's host memory is its own."""
+    """Whether a value is outside its device's memory. On a CPU, host memory is device memory."""
     return kind.endswith("_host") and capacity is not None
 
 
@@ -175,7 +175,10 @@ def _moments(
 
 
 def _counted(analysis: Analysis) -> list[Buffer]:
-    """A temporary larger than all of them together lies elsewhere, as in a TPU's vector memory."""
+    """The buffers in device memory.
+
+    A temporary larger than the total of temporaries must be elsewhere, as in a TPU's vector memory.
+    """
     room = analysis.memory.temporaries
     return [b for b in analysis.buffers if b.role != "temporary" or b.size <= room]
 

@@ -96,7 +96,7 @@ class Call:
         return sum(transfer.size for transfer in self.transfers)
 
     def blame(self, collective: Collective) -> str:
-        """Its source line. What only reshards has none, but may have the type of what it moves."""
+        """A collective's source line. A resharding has none, so name an array of its type."""
         if collective.origin:
             return collective.origin
         alike = (array for array in self.arrays if array.type == collective.type)
@@ -179,7 +179,7 @@ def study(source: Bundle | StrPath, targets: Iterable[str | Target] = ()) -> Stu
 
 
 def studied(source: Bundle | Study) -> Study:
-    """Lets a report take a bundle, or a study that was made of one."""
+    """Studies a bundle, or returns an existing study as it is."""
     return source if isinstance(source, Study) else study(source)
 
 
@@ -220,7 +220,7 @@ def select(file: str, names: Sequence[str], targets: Iterable[str | Target]) -> 
 
 
 def _matches(name: str, wanted: str | Target) -> bool:
-    """Whether a config is `wanted`, give or take a chip or a layout that is left out."""
+    """Whether a config is `wanted`, which may leave out the chip or the layout."""
     config = CompilationConfig.parse(name)
     if isinstance(wanted, str) and platforms.is_platform(wanted):
         return config.default_device.platform == platforms.canonical_platform(wanted)

@@ -55,7 +55,7 @@ def heading(title: str, arrays: Iterable[Array]) -> str:
 
 
 def array_table(arrays: Sequence[Array], *, unfold: bool = False, built: bool = True) -> str:
-    """Each array's path, type, sharding and share. Only what was `built` has final shardings."""
+    """Each array's path, type, sharding and shard. Final shardings are shown only if `built`."""
     folded = [(array, 1) for array in arrays] if unfold else fold(arrays)
     shown, hidden = _largest(folded, len(folded) if unfold else _MOST_ARRAYS)
     scattered = len({array.place for array in arrays} - {None}) > 1
@@ -70,7 +70,7 @@ def array_table(arrays: Sequence[Array], *, unfold: bool = False, built: bool = 
 def collective_table(
     call: Call, collectives: Sequence[Collective], most: int | None, indent: int = 0
 ) -> str:
-    """The first `most` of some of a call's collectives, each with its source line."""
+    """A table of up to `most` collectives, each with its source line."""
     rows = [
         (
             c.kind,

@@ -58,7 +58,7 @@ def flops(count: int) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """A percentage that tells a little from nothing."""
+    """A percentage, in which a tiny share is not shown as zero."""
     percent = 100 * part / whole
     return "<0.1%" if 0 < percent < 0.1 else f"{percent:.1f}%"
 

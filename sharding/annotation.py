@@ -1,4 +1,4 @@
-"""What one attribute says about one array, in terms that both dialects share."""
+"""One array's sharding annotation, in a form that is common to Shardy and GSPMD."""
 
 from dataclasses import dataclass
 

@@ -137,9 +137,8 @@ class _Collector:
             if not self._shardy.declares_meshes:
                 written += self._inner_annotations()
             count = self._count("mhlo.num_partitions")
-            if (
-                count == 1
-            ):  # Exporters that leave the number to compile options write 1, or nothing.
+            # Exporters that leave the number to compile options write 1, or nothing.
+            if count == 1:
                 count = max([1, *(m.size for m in meshes), *(a.device_count for a in written)])
             check_device_count(count)
             replicas = self._count("mhlo.num_replicas")
@@ -207,8 +206,8 @@ class _Collector:
             self._users.setdefault("shardy", subject)
             return (annotation,)
         annotations = _gspmd(attributes)
-        # Shardy's own modules mark tokens and the like as replicated in GSPMD's words. Those
-        # that hold Shardy in strings repeat every sharding so.
+        # Two kinds of GSPMD annotation do not make this a GSPMD module: `{replicated}`, which
+        # Shardy modules put on tokens, and the copies in modules that store Shardy as strings.
         if (
             annotations
             and not self._shardy.is_in_strings

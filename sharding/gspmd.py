@@ -121,7 +121,7 @@ def _from_proto(proto: Any) -> Annotation | None:
     from jaxlib import xla_client
 
     if proto.type.name == "REPLICATED" and proto.SerializeToString():
-        # The default type, and yet some content: a sharding that names mesh axes.
+        # REPLICATED is the default type, so with other fields set this names mesh axes.
         named = xla_client.HloSharding.from_proto(proto)
         proto = xla_client.HloSharding.v3_to_v2_sharding(named).to_proto()
     kind, ids = proto.type.name.lower(), list(proto.tile_assignment_devices)

@@ -23,7 +23,7 @@ def to_jax(sharding: Sharding, devices: Sequence[Any] | None) -> jax.sharding.Sh
         order: Sequence[int] = sharding.tile_assignment()
         if len(order) == 1:
             return _on_one_device(devices[order[0]])
-        # Any tiling is a spec on a mesh made for it.
+        # Make a mesh with an axis for each split dimension, which can express any tiling.
         spec = tuple((f"dim{i}",) if n > 1 else () for i, n in enumerate(sharding.tiles))
         axes = tuple((f"dim{i}", n) for i, n in enumerate(sharding.tiles) if n > 1)
         mesh = Mesh((*axes, ("copies", len(order) // math.prod(sharding.tiles))))
@@ -45,7 +45,7 @@ def from_jax(sharding: Any, rank: int, devices: Sequence[Any] | None) -> Shardin
             return result
         own = list(sharding.mesh.devices.flat)
     else:
-        # Every possible number of pieces divides the number of devices.
+        # Probe with an array whose sides are the device count, which any tiling divides.
         size = len(sharding.device_set)
         indices = sharding.devices_indices_map((size,) * rank)
         result = _from_indices(list(indices.values()), size)

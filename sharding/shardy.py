@@ -143,7 +143,7 @@ def declare_results(module: ir.Module, main: Any, specs: Sequence[Spec]) -> None
             is_fixed = "sdy.sharding" in slot.attributes and size > 1
             if is_fixed or not isinstance(slot.type, ir.RankedTensorType):
                 continue
-            rows = [*spec, *[()] * (slot.type.rank - len(spec))]  # A random key has more.
+            rows = [*spec, *[()] * (slot.type.rank - len(spec))]  # Pads for a random key's data.
             unused = [a for a in mesh.explicit if not is_closed and not any(a in r for r in rows)]
             slot.attributes["sdy.sharding"] = sdy.TensorShardingAttr.get(
                 ir.FlatSymbolRefAttr.get(symbol),

@@ -1,7 +1,7 @@
 """Meshes and shardings as plain values: which slice of an array each device holds.
 
-Devices are numbered from 0 as the program's partitions are. Which hardware stands behind a
-number is a kernel's device order, and no business of this module.
+Devices are numbered from 0 as the program's partitions are. A kernel's `device_order` maps
+those numbers to hardware.
 """
 
 import collections
@@ -86,7 +86,7 @@ class Sharding:
     spec: Spec | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        # Hundreds of leaves have a handful of shardings: they are checked once and share a tuple.
+        # Many leaves have the same sharding, so the check is cached and they share one tuple.
         holdings = _check_sharding(self.tiles, self.holdings, self.mesh, self.spec)
         object.__setattr__(self, "holdings", holdings)
 
@@ -158,12 +158,12 @@ class Sharding:
         return tuple(sorted(holders, key=self.holdings.__getitem__))
 
     def shard_shape(self, shape: Shape) -> Shape:
-        """The shape of one device's share of an array."""
+        """The shape of one shard of an array."""
         self._check_rank(shape)
         return tuple(-(-size // pieces) for size, pieces in zip(shape, self.tiles, strict=True))
 
     def slices(self, shape: Shape) -> tuple[tuple[slice, ...] | None, ...]:
-        """For each device, the index of its share, or None if it holds nothing."""
+        """For each device, the index of its shard, or None if it holds nothing."""
         spans = [
             [slice(min(i * step, size), min((i + 1) * step, size)) for i in range(pieces)]
             for size, pieces, step in zip(shape, self.tiles, self.shard_shape(shape), strict=True)
@@ -269,7 +269,7 @@ def _check_mesh(axes: tuple[tuple[str, int], ...], device_ids: tuple[int, ...]) 
 def _check_sharding(
     tiles: Shape, holdings: tuple[int, ...], mesh: Mesh | None, spec: Spec | None
 ) -> tuple[int, ...]:
-    """Returns the first tuple seen that equals `holdings`."""
+    """Validates a sharding, and returns a shared tuple that equals `holdings`."""
     count = _count_tiles(tiles)
     copies = collections.Counter(holdings)
     del copies[-1]
@@ -313,7 +313,11 @@ def _lay_out(mesh: Mesh, spec: Spec) -> tuple[Shape, tuple[int, ...]]:
 
 @functools.lru_cache(maxsize=256)
 def _find_spec(mesh: Mesh, tiles: Shape, holdings: tuple[int, ...]) -> Spec | None:
-    """Inverts `_lay_out`. One step along an axis shows its stride, which leaves one candidate."""
+    """Inverts `_lay_out`, or returns None if no spec on the mesh gives these holdings.
+
+    One step along a mesh axis changes the tile's number by that axis's stride. Sorting the axes by
+    stride gives the only possible spec, which is then checked.
+    """
     if mesh.size != len(holdings):
         return None
     devices = mesh.device_ids or range(mesh.size)

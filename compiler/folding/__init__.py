@@ -4,7 +4,7 @@
                                              └▶ loops ─▶ loop_writer ─▶ one module
 
 `partition` guesses where the blocks are, and `kernels` proves which are equal, so a poor guess
-costs time and never changes an answer. Weights reach each block by reference.
+costs time and never changes an answer. Weights are passed to each block, never stacked.
 """
 
 import warnings
@@ -73,7 +73,7 @@ def _warn(lowering: Lowering, piece: Piece, reason: str) -> None:
 
 
 def _fold(piece: Piece, forced: bool, may_split: bool) -> _Folded | ir.Module | None:
-    """Stages leave the least code, so they come first, unless blocks would have to share them."""
+    """Tries stages first, as they generate less code, and a loop if blocks had to be grouped."""
     speeds = policy.MEASURED.get(piece.target.platform)
     if not forced and speeds is None:
         return None
@@ -107,7 +107,7 @@ def _as_loops(module: ir.Module, whole: graph.Graph, rules: policy.Looping) -> i
 
 
 def _splice(lowering: Lowering, folded: list[_Folded | ir.Module | None]) -> Lowering:
-    """Puts calls in the place of each folded piece, and numbers all values afresh."""
+    """Replaces each folded piece with its calls, and renumbers the values."""
     given = len(lowering.signature.inputs) + len(lowering.constants)
     passed = dict.fromkeys(
         source

@@ -11,7 +11,7 @@ from prejit.compiler.folding.kinds import Kind, Kinds, Reading, UnfoldableError,
 
 # XLA fuses these into whatever reads them. Passed between kernels, they would be copies.
 _VIEWS = frozenset(f"stablehlo.{n}" for n in ("broadcast_in_dim", "reshape", "transpose", "slice"))
-# And these too, if they start from nothing but constants.
+# These are also copied into each reader, if they depend only on constants.
 _SIMPLE = "constant iota convert compare select add subtract multiply divide negate and or not"
 _CHEAP = _VIEWS | {f"stablehlo.{name}" for name in _SIMPLE.split()}
 _LARGEST_FLOATING = 32
@@ -23,7 +23,7 @@ _DEFAULTS = {"mhlo.layout_mode": '"default"', "mhlo.memory_kind": '"device"'}
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """One operation of the inlined program. Values are numbers, the parameters first.
+    """One operation of the inlined program. Values are numbered, starting with the parameters.
 
     Attributes:
         operation: What to clone; None for an identity.
@@ -32,9 +32,9 @@ class Node:
         operands: The values that it reads.
         captures: The outer values that the operation's regions use, which end `operands`.
         results: The values that it makes.
-        needs: Its operands, with whatever a floating node reads in place of that node's result.
-        floating: If not 0, it belongs to no stage, and each that reads it has its own copy. The
-            number counts the nodes that are then copied.
+        needs: Its operands, with each floating node's result replaced by what that node needs.
+        floating: Nonzero for a cheap node that belongs to no stage, and is copied into each stage
+            that reads it. The number is how many nodes such a copy takes.
     """
 
     operation: ir.Operation | None
@@ -49,12 +49,12 @@ class Node:
 
 @dataclass
 class Graph:
-    """A function.
+    """The inlined `main` of a module.
 
     Attributes:
         parameters: How many it has.
         donated: For each donated parameter, the output that should reuse it, if one is named.
-        nodes: Those that some output needs and that do not float, each after what it reads.
+        nodes: The live nodes that are not floating, in dependency order.
         outputs: Distinct values, each made by one of `nodes`.
         types: Of each value.
         sizes: The bytes of each value.
@@ -74,7 +74,7 @@ class Graph:
     is_changed: bool = False
 
     def replace(self, replacements: Mapping[int, int]) -> None:
-        """Drops the nodes that make some values, and has their readers read others."""
+        """Replaces every use of each key with its value, and drops the nodes that made the keys."""
         self.is_changed = True
         self.nodes = [node for node in self.nodes if node.results[0] not in replacements]
         for node in dict.fromkeys(self.makers):
@@ -198,7 +198,7 @@ class _Reader:
 
 
 def _donations(main: ir.Operation) -> dict[int, int | None]:
-    """Also refuses any attribute of a parameter or a result that a kernel would have to keep."""
+    """Finds the donations. Refuses a parameter or result attribute that folding would lose."""
     donated: dict[int, int | None] = {}
     for side in ("arg_attrs", "res_attrs"):
         listed: Any = main.attributes[side] if side in main.attributes else ()  # noqa: SIM401

@@ -1,7 +1,7 @@
-"""Proves which stages are alike, and works out the parameters and results of their kernel.
+"""Finds the stages that are exactly equal, and the parameters and results of their kernel.
 
-A stage is spelled out as instructions, with a slot for each use of anything from outside: a
-value or a literal. Stages share a kernel only if their instructions are equal.
+Each stage is written as a list of instructions. Every use of an outside value or of a literal
+becomes a numbered slot. Stages share a kernel only if their instructions are equal.
 """
 
 import functools
@@ -39,14 +39,14 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """What some stages have in common.
+    """The code that a group of equal stages shares.
 
     Attributes:
         instructions: In order.
         nodes: For each, the node that it stands for in the first of the stages.
         slots: For each slot, the parameter that fills it, or else the literal that all share.
         parameters: What the first of the stages passes.
-        results: The kernel's own values that any of the stages has to hand on.
+        results: The kernel's own values that are read after any of the stages.
     """
 
     instructions: tuple[Instruction, ...]
@@ -63,7 +63,7 @@ class Kernel:
 
     @functools.cached_property
     def anchored(self) -> list[int]:
-        """The instructions that do not float."""
+        """The positions of the instructions whose nodes are not floating."""
         return [position for position, node in enumerate(self.nodes) if not node.floating]
 
 
@@ -133,7 +133,8 @@ def calls(graph: Graph, stages: Sequence[Sequence[Node]]) -> list[Call]:
     found = {}
     for instructions, positions in groups.items():
         members = [spellings[position] for position in positions]
-        # Slots that are filled alike in every stage are one parameter, or no parameter at all.
+        # Slots that hold the same value as each other in every stage share one parameter. A literal
+        # that is the same in every stage stays in the code.
         columns: dict[tuple[Any, ...], int] = {}
         slots = tuple(
             columns.setdefault(column, len(columns))

@@ -98,7 +98,7 @@ class Kinds:
         outer: dict[Value, int] = {}
         if len(operation.regions):
             regions = self._regions(operation, {}, outer)
-            # XLA needs a constant that a region uses to be one, so its value counts.
+            # A constant that a region uses cannot become an operand, so the key has its value.
             regions = regions, tuple((value.type, _constant_value(value)) for value in outer)
         types = tuple([operand.type for operand in operation.operands])
         key = name, tuple(attributes.items()), types, results, regions
@@ -140,7 +140,7 @@ class Kinds:
     def _regions(
         self, operation: ir.Operation, inner: dict[Value, int], outer: dict[Value, int]
     ) -> tuple[Any, ...]:
-        """Spells out the regions, numbering the values defined inside and those from outside."""
+        """A comparable form of the regions. Numbers their own values, and those they capture."""
         spelled: list[Any] = []
         for region in operation.regions:
             for block in region.blocks:
@@ -201,7 +201,7 @@ def _constant_value(value: Value) -> Any:
 
 
 def is_idle(operation: ir.Operation) -> bool:
-    """Whether it is a constraint that names no axis, which JAX puts around random keys."""
+    """Whether it is a sharding constraint with no axis, as JAX puts around random keys."""
     name = operation.name
     return name == "sdy.sharding_constraint" and '"' not in str(operation.attributes["sharding"])
 

@@ -1,4 +1,4 @@
-"""Writes a whole program again, with loops in the place of its repeated blocks."""
+"""Rewrites a program as one module, with loops in place of its repeated blocks."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from prejit.compiler.folding.loops import Loop
 
 
 def write(original: ir.Module, graph: Graph, parts: Sequence[Call | Loop]) -> ir.Module:
-    """A module that can stand for the one that `graph` was read from."""
+    """A module that computes the same as `original`, which `graph` was read from."""
     results = [graph.types[value] for value in graph.outputs]
     with writer.new_main(original, graph.types[: graph.parameters], results) as (module, main):
         marks = ir.SymbolTable(original.operation)["main"].attributes

@@ -1,8 +1,7 @@
-"""Finds the calls of a kernel that can be the turns of one loop, within a single executable.
+"""Finds consecutive calls of a kernel that can become the iterations (turns) of one loop.
 
-A loop has one set of operands, and stacking the weights would copy them. So each operation that
-reads a layer's own weights gets a branch for every layer, which reads them where they lie, and all
-the rest of the layer is written once.
+Stacking the layers' weights for a loop would copy them. Instead, each operation that reads a weight
+becomes a switch on the turn, with one branch for each layer. The rest of the layer is written once.
 """
 
 import functools
@@ -15,10 +14,10 @@ from prejit.compiler.folding.graph import Graph
 from prejit.compiler.folding.kernels import Call, Index, Kernel, Source
 
 LARGEST_COPIED = 16 << 10
-"""In bytes. Copying a bias or a gain costs less than a branch, which XLA cannot fuse across."""
+"""Weights up to this many bytes are copied each turn, because XLA cannot fuse across a branch."""
 
 _FEWEST_TURNS = 3
-_MOST_TURNS = 32  # XLA takes time with the cube of this to prove that no weight needs a copy.
+_MOST_TURNS = 32  # XLA's time to prove that no weight needs a copy grows with the cube of this.
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Loop:
 
     Attributes:
         calls: One for each turn.
-        carried: For each parameter that the turn before makes, which of its results that is.
+        carried: Maps each parameter that comes from the previous turn to the result that it is.
         copied: The parameters that are small and differ by turn, with their bytes.
         branched: Those that are large and differ by turn.
     """
@@ -62,7 +61,7 @@ def find(graph: Graph, calls: Sequence[Call]) -> Iterator[Call | Loop]:
     last_read.update(dict.fromkeys(graph.outputs, len(calls)))
     for _, run in itertools.groupby(range(len(calls)), lambda at: calls[at].kernel):
         start, stop = (positions := list(run))[0], positions[-1] + 1
-        # The first or the last may have other neighbours than the rest.
+        # The first and last calls may be wired differently, so also try without them.
         for first, end in itertools.product((start, start + 1), (stop, stop - 1)):
             read_later = {
                 v for c in calls[first:end] for v in c.results if last_read.get(v, 0) >= end
@@ -77,7 +76,7 @@ def find(graph: Graph, calls: Sequence[Call]) -> Iterator[Call | Loop]:
 
 
 def _as_loop(graph: Graph, calls: Sequence[Call], read_later: set[int]) -> Loop | None:
-    """None unless each call hands its results to the next, and to nothing else."""
+    """The calls as a loop, or None unless each one's results are read only by the next."""
     if len(calls) < _FEWEST_TURNS:
         return None
     made = {value for call in calls for value in call.results}

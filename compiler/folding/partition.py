@@ -1,7 +1,7 @@
 """Cuts a graph into stages, so that as many as possible are alike.
 
-Everything here is a heuristic, bound by one rule: a node comes after what it reads. Whether two
-stages really are alike is decided afterwards, in `kernels`.
+Everything here is a heuristic, and need only keep each node after those that it reads. `kernels`
+decides afterwards which stages really are equal.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from prejit.compiler.folding.repeats import Repeat
 
 Stage = list[Node]
 
-_MOST_SEARCHES = 32  # Each is linear in what is left, so the whole stays linear.
+_MOST_SEARCHES = 32  # Each search takes linear time, so a fixed limit keeps the total linear.
 _MOST_CANDIDATES = 8
 
 
@@ -35,7 +35,7 @@ def partition(graph: Graph, policy: Policy) -> list[Stage]:
         run.hoist_invariants()
         run.pull_readers()
         run.sink_makers()
-        # What follows is split first: it may be the backward pass, which deserves the budget.
+        # Split the later nodes first, so that a backward pass gets the policy's remaining budget.
         after = split(run.after)
         return [*split(run.before), *run.blocks, *after]
 
@@ -43,10 +43,10 @@ def partition(graph: Graph, policy: Policy) -> list[Stage]:
 
 
 def _choose(graph: Graph, nodes: Stage, policy: Policy) -> Repeat | None:
-    """The next repeat to fold, with a whole number of stages as its periods.
+    """The next repeat to fold. Each period of the result is one stage.
 
-    Depth comes first, in program order, so that a forward pass is cut before its backward pass,
-    and that before the updates which can then join it.
+    Large repeats whose blocks feed one another are taken first, in program order. So a forward pass
+    is cut first, then its backward pass, and the weight updates can then join the backward stages.
     """
     candidates: list[Repeat] = []
     for each in repeats.find([node.kind.number for node in nodes], policy.least_count):
@@ -70,7 +70,7 @@ def _overlap(first: Repeat, second: Repeat) -> int:
 
 
 def _cheapest_cut(graph: Graph, nodes: Stage, repeat: Repeat) -> tuple[int, int]:
-    """The fewest bytes that a period can hand to the next, and where the first then starts."""
+    """The cut that passes the fewest bytes between periods: those bytes, and its position."""
     window = nodes[repeat.start : repeat.start + 3 * repeat.period]
     last_read = {value: at for at, node in enumerate(window) for value in node.needs}
     changes = [0] * (len(window) + 1)
@@ -79,17 +79,17 @@ def _cheapest_cut(graph: Graph, nodes: Stage, repeat: Repeat) -> tuple[int, int]
             changes[at + 1] += graph.sizes[value]
             changes[last_read.get(value, at) + 1] -= graph.sizes[value]
     live = list(itertools.accumulate(changes))[repeat.period :]
-    # Ties go by kind, so that two repeats of one block are cut alike and share its kernel.
+    # Break ties by kind, so that two repeats of one block are cut alike and share a kernel.
     spare = range((repeat.stop - repeat.start) % repeat.period + 1)
     offset = min(spare, key=lambda at: (live[at], window[at].kind.number))
     return live[offset], repeat.start + offset
 
 
 class _Run:
-    """Blocks that follow one another, and the nodes around them that may yet join one.
+    """Consecutive blocks, and the nodes before and after them that may be moved into a block.
 
-    A node's role says what it is to its block, in terms that are the same for every block. Nodes
-    join only in roles that all blocks have, so that the blocks stay alike.
+    Corresponding nodes of different blocks have the same role, which is a number. A node is moved
+    into a block only if every block gets a node of that role, so that the blocks stay equal.
     """
 
     def __init__(self, graph: Graph, before: Stage, blocks: list[Stage], after: Stage) -> None:

@@ -11,9 +11,9 @@ from prejit.compiler.folding.loops import Loop
 from prejit.runtime import platforms
 
 ALLOWANCE = 0.03
-"""The share of run time that folding may cost when nobody asked for it."""
+"""The share of run time that folding may cost by default, that is with `fold=None`."""
 
-_ASKED_ALLOWANCE = 0.04
+_ASKED_ALLOWANCE = 0.04  # With `fold=True`, the share that may be spent waiting for threads.
 _LEAST_SAVING = 100  # Nodes. Fewer compile in less time than another kernel takes to start.
 _LEAST_STAGES = 4
 _SMALLEST_BLOCK = 8  # Nodes.
@@ -21,18 +21,18 @@ _SMALLEST_BLOCK = 8  # Nodes.
 
 @dataclass(frozen=True)
 class Speeds:
-    """What things cost on a platform, in seconds.
+    """A platform's cost model. All but `kept_bytes` are in seconds.
 
     Attributes:
-        flop: In a matrix product or a convolution.
-        byte: Written by an operation, or read from a parameter.
-        launch: Of a stage.
-        port: For each operand and each result of a stage.
-        wake: Of XLA's threads, which fall asleep between stages.
+        flop: One floating-point operation of a matrix product or a convolution.
+        byte: Writing one byte of a result, or reading one of a parameter.
+        launch: Launching a stage.
+        port: Passing one operand or result of a stage.
+        wake: Waking XLA's threads, which go to sleep between stages.
         threaded: A block that takes longer than this uses those threads.
-        step: Of a loop, and for each of its branches and copies.
-        fresh_byte: Of temporaries that a call has to get from the system.
-        kept_bytes: A kernel has to if it needs more than this, as the allocator keeps no more.
+        step: One branch or copy in a loop. The turn itself costs four of these.
+        fresh_byte: The page faults for one byte of temporaries that is newly mapped.
+        kept_bytes: The most that glibc keeps for reuse. Larger temporaries are mapped at each call.
     """
 
     flop: float
@@ -60,17 +60,18 @@ class Speeds:
         makers = (kernel.makers[kernel.results[result]] for result in loop.carried.values())
         moved = sum(loop.copied.values())
         moved += sum(kernel.instructions[position].kind.sizes[n] for position, n in makers)
-        # XLA would have fused what is not a matrix product with its neighbours on both sides.
+        # A switch stops XLA from fusing an operation, so its input and output go through memory.
+        # Matrix products would not have been fused anyway.
         moved += sum(2 * sum(kind.sizes) for kind in switched if not kind.flops)
         steps = 4 + len(switched) + len(loop.copied)
         return len(loop.calls) * (steps * self.step + moved * self.byte)
 
     def of_waking(self, period: Iterable[Node]) -> float:
-        """What a stage made of such periods waits for threads."""
+        """How long a stage made of such periods waits for XLA's threads to wake."""
         return self.wake if self.of_work(period) > self.threaded else 0
 
     def of_staying_whole(self, graph: Graph) -> float:
-        """What stages would save, by having their temporaries in pieces that can be reused."""
+        """The time in page faults that stages would save, because their temporaries are smaller."""
         live = _most_live(graph)
         # XLA fuses about a third of these values away.
         return live * self.fresh_byte if live > 1.5 * self.kept_bytes else 0
@@ -89,14 +90,14 @@ MEASURED = {
         kept_bytes=32 << 20,
     )
 }
-"""The platforms on which folding has been timed. Elsewhere it has to be asked for."""
+"""The platforms on which folding has been timed. The others fold only with `fold=True`."""
 
 
 class Policy:
-    """Folds whatever repeats. Given `speeds`, it groups blocks that would wait for threads.
+    """Folds whatever repeats. Given `speeds`, it groups short blocks to wake threads less often.
 
     Attributes:
-        has_grouped: Whether it has done so, in which case a loop would leave less code.
+        has_grouped: Whether a stage holds several blocks, in which case a loop would be less code.
     """
 
     least_count = 3
@@ -138,7 +139,7 @@ class Budget(Policy):
     def __init__(self, graph: Graph, speeds: Speeds) -> None:
         super().__init__(graph, speeds)
         self._total = speeds.of_all(graph)
-        # A call of several stages is dispatched by Python, leaf by leaf.
+        # A call of several stages goes through Python, which costs time for each leaf.
         ports = speeds.port * (graph.parameters + len(graph.outputs))
         self._left = ALLOWANCE * self._total + self._saved - ports
 
@@ -188,7 +189,10 @@ class Looping(Policy):
 
 
 def _even(count: int, periods: int, stages: int) -> int | None:
-    """At least `periods` to a stage, with none left over if that takes under twice as many."""
+    """Periods per stage: from `periods` to twice that, preferably a divisor of `count`.
+
+    None if that would give fewer than `stages` stages.
+    """
     fitting = range(periods, min(2 * periods, count // stages + 1))
     return next((each for each in fitting if count % each == 0), fitting[0] if fitting else None)
 

@@ -30,9 +30,9 @@ class Repeat(NamedTuple):
 def find(items: Sequence[int], least: int) -> list[Repeat]:
     """Repeats of at least `least` periods, those that save most first. They may overlap.
 
-    A period shows as the usual distance from a word to its next occurrence, once words are long
-    enough to occur only once in a period. So this tries the commonest distances for words of
-    1, 2, 4, ... items, which takes a fixed number of sorts.
+    A word is a run of consecutive items. If a word occurs only once in each period, the distance
+    to its next occurrence is the period. So this tries the commonest such distances for words of
+    1, 2, 4, ... items, which takes a bounded number of sorts.
     """
     sequence = np.array(items, np.int64)
     words, length = sequence, 1

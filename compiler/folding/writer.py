@@ -38,7 +38,7 @@ def write(
 def new_main(
     original: ir.Module, parameters: Sequence[ir.Type], results: Sequence[ir.Type]
 ) -> Iterator[tuple[ir.Module, Any]]:
-    """A module like the original, and its `main`, into which the block writes."""
+    """Yields a module with the original's attributes, and an empty `main` to write into."""
     with original.context, ir.Location.unknown():
         module = ir.Module.create()
         for name in original.operation.attributes:
@@ -55,7 +55,7 @@ def new_main(
 
 
 class Scope:
-    """Writes instructions of a kernel into one block. One that floats is written where it is read.
+    """Writes a kernel's instructions into one block. Floating ones are written at their first use.
 
     Args:
         kernel: Has the instructions.
@@ -91,7 +91,7 @@ class Scope:
         return self._floating[key]
 
     def results(self) -> list[Value]:
-        """The kernel's, once they have been written."""
+        """The kernel's results. Call this after writing its instructions."""
         return list(map(self._own, self._kernel.results))
 
     def _own(self, number: int) -> Value:

@@ -85,7 +85,7 @@ def _symbols(operation: Any) -> list[str]:
 
 
 def _function_around(operation: Any) -> str | None:
-    """The function whose values the operation can use, if no region in between is closed."""
+    """The function whose values the operation can use, or None if an isolated region intervenes."""
     parent = operation.parent
     while parent.name in ("stablehlo.while", "stablehlo.case", "stablehlo.if"):
         parent = parent.parent

@@ -19,10 +19,10 @@ from prejit.sharding.collection import collect, find_entry
 
 
 def entry_points(table: SymbolTable, blobs: Blobs) -> list[Unit]:
-    """The table's entry points, with every call inlined. What they gain is added to `blobs`."""
+    """The table's entry points, with every call inlined. New modules are added to `blobs`."""
     inliner = _Inliner(table, blobs)
     linked = [inliner.link(each) for each in table.entry_points]
-    if not linked:  # Everything is called: by itself in the end, or only for other targets.
+    if not linked:  # Either the calls form a cycle, or all callers are for other targets.
         for each in table.definitions:
             inliner.link(each)
         names = ", ".join(sorted({each.unit.entry for each in table.definitions}))

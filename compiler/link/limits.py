@@ -7,11 +7,11 @@ from prejit.runtime.format import archive, codec
 from prejit.runtime.format.records import Kernel, Port
 from prejit.sharding.collection import Collection, Value, collect
 
-_SURELY_FITS = 1000  # Arrays or devices. Below this, reading the modules again is a waste.
+_SURELY_FITS = 1000  # Arrays or devices. Below this, the check is skipped to save time.
 
 
 def check_plan(lowering: Lowering) -> None:
-    """Measures a draft of the plan. The compiler's choices can only make the real one longer."""
+    """Raises `ProgramError` if a draft of the plan is too large. The real one is never smaller."""
     arrays = len(lowering.signature.inputs) + len(lowering.outputs) + len(lowering.constants)
     devices = max(piece.target.device_count or _declared(piece.module) for piece in lowering.pieces)
     if max(arrays, devices) < _SURELY_FITS:

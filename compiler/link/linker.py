@@ -26,7 +26,7 @@ class Linked:
     Attributes:
         config: The config's canonical name.
         units: One for each signature.
-        blobs: What they name.
+        blobs: The modules, constants and other data that the units refer to.
         jobs: The distinct kernels to generate. They hold no source lines.
     """
 
@@ -46,7 +46,7 @@ def resolve(
     Args:
         objects: A program that another calls is not an entry point.
         config: Which of the objects' configs.
-        options: XLA options for each target, over those that the objects were compiled with.
+        options: XLA options for each target, which override those stored in the objects.
 
     Raises:
         LinkError: A symbol is undefined, defined twice, cyclic or of another type.
@@ -78,7 +78,7 @@ def _distinct(units: Sequence[Unit]) -> list[tuple[str, str, Options]]:
 
 
 def status(linked: Linked, outcomes: Sequence[Outcome]) -> TargetResult:
-    """How the jobs of a config went, with the user's source lines in whatever XLA said."""
+    """The result of a config's jobs, with the user's source lines put into XLA's messages."""
     by_kernel = dict(zip(_distinct(linked.units), outcomes, strict=True))
     errors, logs = [], []
     for unit in linked.units:

@@ -60,7 +60,7 @@ def detach(module: ir.Module) -> Sources:
 
 
 def attach(module: ir.Module, sources: Sources) -> None:
-    """Undoes `detach`, as far as `detach` can tell, for a module that is about to be changed."""
+    """Puts the lines back in a module that will be changed, so that `detach` finds them again."""
     with module.context:
         for operation in mlir.walk(module):
             line = sources.line(str(operation.location))

@@ -1,6 +1,6 @@
-"""Joins bundles and cuts them down, without compiling. Every bundle is put together here.
+"""Merges bundles and selects their variants, without compiling.
 
-That is why the result is the same, byte for byte, as a build of the same set at once.
+An ordinary build assembles its bundle here too, so a merge gives the same bytes as a single build.
 """
 
 import warnings
@@ -82,7 +82,7 @@ def assemble(parts: Sequence[Part], blobs: Blobs) -> Bundle:
 
 
 def _with_common_signatures(parts: Sequence[Part], blobs: Blobs) -> Sequence[Part]:
-    """Where a variant of format 1 meets a later one, both take the signature of format 1."""
+    """If variants have one signature in formats 1 and 2, gives them all the format 1 version."""
     held = {(part.variant, part.signature) for part in parts}
     signatures = {part.signature for part in parts}
     if len(held) == len(signatures) * len({part.variant for part in parts}):
@@ -151,9 +151,9 @@ class _Use(NamedTuple):
 def warn_of_disagreements(bundle: Bundle) -> None:
     """Warns where an array that goes from one entry point to another would be moved each time.
 
-    Two arguments are taken for the same array if their paths and types are equal; a result and an
-    argument if their types and the ends of their paths are, and the argument is donated or another
-    entry point's.
+    Two arguments are assumed to be the same array if their paths and types are equal. A result is
+    assumed to feed an argument if their types and the last keys of their paths are equal, and the
+    argument is donated or belongs to another entry point.
     """
     for variant in bundle.manifest.variants:
         uses: dict[tuple[object, ...], list[_Use]] = {}

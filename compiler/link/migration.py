@@ -1,4 +1,4 @@
-"""Brings the modules that another release stored to the form that this one writes."""
+"""Converts modules that another release of prejit or jaxlib stored to the current form."""
 
 import copy
 
@@ -10,7 +10,7 @@ from prejit.runtime.format.bundle import Blobs
 
 
 def migrate(stored: Object, config: str) -> Object:
-    """The object, in which a config's modules are readable here and name no memory layout.
+    """The object, with a config's modules rewritten for this jaxlib and without memory layouts.
 
     Raises:
         ModuleError: A module uses something that only a newer jaxlib has.

@@ -61,7 +61,7 @@ class Object:
 
     Attributes:
         units: One for each program and config.
-        blobs: What they name.
+        blobs: The modules, constants and other data that the units refer to.
         name: The file's path, or else the symbols that it defines, for messages.
         identity: Equal for one file, however often it is opened.
     """
@@ -82,7 +82,7 @@ class Object:
 
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> "Object":
-        """What a bundle's machine code was generated from."""
+        """Recovers the object that a bundle's machine code was generated from."""
         units = []
         for variant in bundle.manifest.variants:
             for index, (entry, signature) in enumerate(bundle.manifest.signatures):

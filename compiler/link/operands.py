@@ -1,6 +1,6 @@
-"""Pairs the operands and the results of a call of a symbol with those of a definition.
+"""Matches the operands and results of an extern call with those of the symbol's definition.
 
-A call from Python is bound as a call of an entry point is. One from StableHLO has only an order.
+A call from Python is matched by the rules for entry points, and one from StableHLO by position.
 """
 
 import contextlib
@@ -24,12 +24,12 @@ _STEP = re.compile(r"\['?([^\]]*?)'?\]|\.(\w+)")
 
 
 class Wiring(NamedTuple):
-    """How a definition takes a call's place.
+    """How to connect a definition to the call that it replaces.
 
     Attributes:
         operands: For each of its inputs, which of the call's operands that is, or a constant.
         results: For each of the call's results, which of its outputs that is.
-        distance: How many liberties that takes. The definition that needs the fewest is linked.
+        distance: How inexact the match is. The definition with the lowest distance is linked.
         warning: Why it may not be what the caller meant, or "".
     """
 

@@ -110,7 +110,7 @@ class SymbolTable:
     def find(
         self, name: str, operation: Any, target: str, caller: Definition
     ) -> tuple[Definition, Wiring]:
-        """The definition for a call that runs on `target`, and how it takes the call's place."""
+        """The definition for a call that runs on `target`, and how to connect it to the call."""
         call, how = call_type(operation), _how(operation)
         chip = Target.parse(target).hardware
         parts = map(str, CompilationConfig.parse(self._config).primitive_targets)
@@ -181,7 +181,7 @@ class SymbolTable:
 
 
 def _callers_view(described: Signature) -> tuple[Any, ...]:
-    """All that a call can pick a signature by, beside its arrays' shapes and dtypes."""
+    """Everything but shapes and dtypes that can tell two signatures apart at a call."""
     stored = [index for node in described.arguments for index in (node.cls, node.value)]
     parts, roots = record([Fingerprint(described.parts, at) for at in stored if at >= 0])
     nodes = tuple(node[:5] for node in described.arguments)

@@ -29,7 +29,7 @@ def make_unit(
     options: Callable[[Target], Options],
     blobs: Blobs,
 ) -> Unit:
-    """Stores the lowering's modules and constants in `blobs`, and returns what names them.
+    """Stores the lowering's modules and constants in `blobs`, and returns a unit that names them.
 
     Pieces may share one module object. Those with equal modules on one target share a kernel.
     """
@@ -74,7 +74,7 @@ def make_unit(
 
 
 def with_leading_constants(unit: Unit, by_stage: Sequence[Sequence[Constant]]) -> Unit:
-    """Has each stage take some constants before its other operands, as `constants.hoist` asks."""
+    """Prepends constants to each stage's operands, for the parameters that `hoist` added."""
     added = list(dict.fromkeys(constant for own in by_stage for constant in own))
     first = len(unit.declared_inputs) + len(unit.constants)
     numbers = {constant: number for number, constant in enumerate(added, first)}
@@ -102,7 +102,7 @@ def freeze(module: ir.Module, blobs: Blobs) -> Module:
 
 
 def store_constant(array: np.ndarray[Any, Any], blobs: Blobs) -> Constant:
-    """Stores an array as it is now: the user may change it before the bundle is saved."""
+    """Stores a copy of an array, because the user may change it before the bundle is saved."""
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     name = archive.blob_name("constants", data)
     if name not in blobs:
@@ -125,7 +125,7 @@ def _encode_signature(lowering: Lowering) -> bytes:
 
 
 def _fill_layouts(pieces: Sequence[Piece], found: Sequence[Collection]) -> dict[Target, Target]:
-    """Gives each target without a layout as many devices as its pieces reach."""
+    """Gives each target without a layout enough devices for all of its pieces."""
     reach: dict[Target, int] = {}
     for piece, collection in zip(pieces, found, strict=True):
         count, has = collection.device_count * collection.replicas, piece.target.device_count

@@ -22,13 +22,13 @@ _NEEDS_THE_MESH = ("sharding_constraint", "shard_map", "reshard")
 def assign(graph: Graph, default: VirtualDevice, meshed: VirtualDevice | None = None) -> None:
     """Sets every operation's device, and makes every output the result of an operation of its own.
 
-    Work joins a device that produces its operands or consumes its results: of several, the one
-    that leaves the fewest bytes to transfer. What touches no region goes to the default.
+    An unplaced operation goes to a device that produces its operands or consumes its results,
+    whichever transfers the fewest bytes. One that is connected to no region goes to `default`.
 
     Args:
         graph: Changed in place.
         default: The config's default device.
-        meshed: The device that stands for the program's mesh, if that has several.
+        meshed: The virtual device that stands for the program's mesh, if it has several devices.
     """
     _find_recomputed(graph)
     _own_outputs(graph, meshed)
@@ -39,7 +39,8 @@ def assign(graph: Graph, default: VirtualDevice, meshed: VirtualDevice | None = 
     operations = [operation for operation in graph.operations if not operation.recomputed]
     homes = _homes(operations)
     sharded = {value: meshed for value in graph.inputs if meshed and _is_split(value)}
-    # The second round places side branches of the work that the first pulled to its consumers.
+    # The first round moves some operations to their consumers' devices. The second round then
+    # places the other operations that read their results.
     for _ in range(2):
         wanted = _consumers(operations)
         for operation in operations:
@@ -50,7 +51,7 @@ def assign(graph: Graph, default: VirtualDevice, meshed: VirtualDevice | None = 
     for operation in operations:
         if operation.device is None and operation.equation is not None:
             operation.device = default
-    # Handing on an input or a constant is no reason for another stage.
+    # Put identity operations on a device that is already in use, so that they add no stage.
     used = [operation.device for operation in operations if operation.device]
     spare = default if default in used or not used else used[-1]
     homes = _homes(operations)
@@ -61,7 +62,7 @@ def assign(graph: Graph, default: VirtualDevice, meshed: VirtualDevice | None = 
 
 
 def _find_recomputed(graph: Graph) -> None:
-    """Finds the short chains of cheap operations on constants: masks, ranges, zeros."""
+    """Marks short chains of cheap operations on constants, such as masks, as `recomputed`."""
     costs: dict[Operation | None, int] = {}
     for operation in graph.operations:
         if operation.device is None and _is_cheap(operation.equation):
@@ -82,7 +83,7 @@ def _is_cheap(equation: Equation) -> bool:
 
 
 def _is_sharded(equation: Equation, seen: dict[Jaxpr, bool]) -> bool:
-    """Whether an equation, or one inside it, says how to shard. `seen` remembers jaxprs."""
+    """Whether an equation, or one inside it, needs the mesh. `seen` caches results by jaxpr."""
     bodies = list(jax.extend.core.jaxprs_in_params(equation.params))
     for body in bodies:
         if body not in seen:
@@ -91,7 +92,7 @@ def _is_sharded(equation: Equation, seen: dict[Jaxpr, bool]) -> bool:
 
 
 def _own_outputs(graph: Graph, meshed: VirtualDevice | None) -> None:
-    """Hands on each output that is an input, a constant, a repeat, or has a sharding to take."""
+    """Adds an identity for each output that is an input, a constant or a repeat, or is sharded."""
     outputs: dict[Value, None] = {}
     for value, sharding in zip(graph.outputs, graph.output_shardings, strict=True):
         owned = value
@@ -107,7 +108,7 @@ def _is_split(value: Value) -> bool:
 
 
 def _homes(operations: list[Operation]) -> dict[Value, VirtualDevice]:
-    """For each input and constant, the first device that reads it: it has to be there anyway."""
+    """For each input and constant, the first device that reads it. It costs no transfer there."""
     homes: dict[Value, VirtualDevice] = {}
     for operation in operations:
         for value in operation.operands:
@@ -131,7 +132,7 @@ def _nearest(
     homes: dict[Value, VirtualDevice],
     sharded: dict[Value, VirtualDevice],
 ) -> VirtualDevice | None:
-    """The device that spares the most bytes a transfer, or None if no operand is on any yet."""
+    """The device that needs the fewest bytes transferred, or None if no operand has a device."""
     spared: collections.Counter[VirtualDevice] = collections.Counter()
     for value in operation.operands:
         if device := (value.producer.device if value.producer else sharded.get(value)):

@@ -1,4 +1,4 @@
-"""A stage as a function: running it under a trace, and telling whether two are the same."""
+"""Evaluates a stage under a JAX trace, and finds stages that compute the same function."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from prejit.compat.jax_jaxprs import Equation, Jaxpr
 from prejit.compiler.placement.graph import Value
 from prejit.compiler.placement.partition import Stage
 
-# Their other parameters are derivative rules, which are of no more use.
+# Their other parameters are derivative rules, which do not affect the generated code.
 _ONLY_THE_BODY = ("custom_jvp_call", "custom_vjp_call")
 _MOST_COMPARED = 1 << 20  # Elements.
 
@@ -31,9 +31,9 @@ def evaluate(stage: Stage, operands: Sequence[Any]) -> list[Any]:
 
 
 class Fingerprints:
-    """Numbers computations, so that those with one number need to be lowered only once.
+    """Gives equal computations the same number, so that each is lowered only once.
 
-    Equal computations may get two numbers. That costs time alone: equal modules share a kernel.
+    Missing a match costs only build time, because equal modules share a kernel anyway.
     """
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Fingerprints:
         self._jaxprs: dict[Jaxpr, int] = {}
 
     def of(self, stage: Stage) -> int:
-        """The number of what a stage computes, wherever it runs and whatever it is given."""
+        """The number of a stage's computation. Its device and its operands' values are ignored."""
         names: dict[Value, int] = {value: n for n, value in enumerate(stage.operands)}
         parts: list[Hashable] = [tuple(_type(value.type) for value in stage.operands)]
         for operation in stage.operations:
@@ -100,14 +100,14 @@ class Fingerprints:
 
 
 def _constant(constant: Any, aval: Any) -> Hashable:
-    """By its contents where that is cheap: each trace of a function makes its tables anew."""
+    """A key for a constant. Small ones go by content, since each trace creates new arrays."""
     is_plain = jax_jaxprs.is_array_type(aval) and isinstance(aval.dtype, np.dtype)
     is_small = is_plain and aval.size <= _MOST_COMPARED
     return _type(aval), np.asarray(constant).tobytes() if is_small else id(constant)
 
 
 def _type(aval: Any) -> Hashable:
-    """Leaves out a mesh without axes: an input's lacks the chip that other values' carry."""
+    """A key for a type. An empty mesh is ignored, since it names the chip except on inputs."""
     if jax_jaxprs.is_array_type(aval) and aval.sharding.mesh.empty:
         return aval.shape, aval.dtype, aval.weak_type, aval.memory_space
     return aval  # type: ignore[no-any-return]

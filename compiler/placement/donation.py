@@ -13,15 +13,15 @@ def donations(
     donated: Collection[Value],
     kinds: Mapping[Stage, Hashable],
 ) -> dict[Stage, tuple[int, ...]]:
-    """The positions of the operands that each stage takes over.
+    """The positions of the operands that are donated to each stage.
 
     A donated input goes to the last stage that reads it. An intermediate goes to its only reader,
-    unless an equal stage has to keep that operand: one kernel is worth more than the memory.
+    unless an equal stage must keep that operand, because the two could then not share a kernel.
 
     Args:
         graph: The program.
         stages: Its stages, in order.
-        donated: The inputs that the caller gives up.
+        donated: The inputs that the caller donates.
         kinds: Equal for stages that can share a kernel.
     """
     readers: dict[Value, list[Stage]] = collections.defaultdict(list)
@@ -45,7 +45,7 @@ def donations(
 
 
 def _usable(stage: Stage, positions: Sequence[int]) -> tuple[int, ...]:
-    """Those of the operands, in order of preference, for which a result of their type is left."""
+    """The operands that a result of the same type can reuse. Earlier `positions` have priority."""
     room = collections.Counter((value.type.shape, value.type.dtype) for value in stage.results)
     usable = []
     for position in positions:

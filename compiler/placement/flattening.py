@@ -22,7 +22,8 @@ MOST_UNROLLED = 256
 """The most iterations that a loop, together with the loops around it, is unrolled to."""
 
 _CALLS = ("jit", "closed_call", "call", "core_call", "custom_jvp_call", "custom_vjp_call")
-# Inlined, a checkpoint would lose the barrier that stops XLA from sharing its recomputation.
+# A checkpoint is inlined only if it names several devices, because inlining drops the barrier that
+# stops XLA from optimizing its recomputation away.
 _CHECKPOINTS = ("remat2", "checkpoint")
 _CONTROL = {
     "while": "a while loop's length is not known at build time. Use lax.scan, which is unrolled",
@@ -34,7 +35,7 @@ Devices = frozenset[VirtualDevice | None]
 
 
 class Marks:
-    """Finds the regions in jaxprs, and looks into each jaxpr once."""
+    """Finds the devices that regions name in jaxprs, and caches the answer for each jaxpr."""
 
     def __init__(self) -> None:
         self._seen: dict[Jaxpr, Devices] = {}
@@ -74,7 +75,7 @@ class _Flattener:
     def inline(
         self, closed: Jaxpr, operands: Sequence[Value], around: VirtualDevice | None, repeats: int
     ) -> tuple[Value, ...]:
-        """Adds a jaxpr, which unrolling adds `repeats` times in all. Returns its results."""
+        """Adds a jaxpr and returns its results. `repeats` is the enclosing loops' trip count."""
         jaxpr, constants = jax_jaxprs.opened(closed)
         values = dict(zip(jaxpr.invars, operands, strict=True))
         for variable, constant in zip(jaxpr.constvars, constants, strict=True):
@@ -167,7 +168,7 @@ class _Flattener:
 
 
 def _trace(source: Equation, function: Any, operands: Sequence[Value]) -> Jaxpr:
-    """The jaxpr of work that stands in for part of an equation, and that has its source line."""
+    """Traces a function that replaces part of `source`, and gives it that source line."""
 
     def located(*arrays: Any) -> Any:
         with jax_jaxprs.as_source_of(source):

@@ -31,7 +31,7 @@ class Value:
 
     @property
     def size(self) -> int:
-        """Its bytes."""
+        """Its size in bytes."""
         if not jax_jaxprs.is_array_type(self.type):
             return 0
         return int(math.prod(self.type.shape) * self.type.dtype.itemsize)
@@ -47,11 +47,11 @@ class Operation:
     """One equation. It may hold jaxprs of its own, which lie on its device.
 
     Attributes:
-        equation: None for an operation that hands on its operand, to make it a stage's result.
+        equation: None for an identity, which exists to make its operand a stage's result.
         operands: What it reads.
-        device: Where it runs. Until assignment, None unless a region says.
+        device: Where it runs. Before `assignment`, None for an operation outside any region.
         results: What it makes.
-        recomputed: Whether it is a cheap constant, which each stage that needs it makes for itself.
+        recomputed: Whether it makes a cheap constant, and is copied into each stage that needs it.
     """
 
     equation: Any

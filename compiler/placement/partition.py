@@ -19,10 +19,10 @@ class Stage:
     """Work that runs as one kernel.
 
     Attributes:
-        device: Where.
+        device: Where it runs.
         operations: In order, with the cheap constants that they need.
-        operands: What it takes, in the order of first use, which equal computations share.
-        results: What later stages or the caller need of it.
+        operands: In order of first use, so that equal computations list them in the same order.
+        results: The values that later stages or the caller need.
     """
 
     device: VirtualDevice
@@ -60,11 +60,11 @@ def partition(graph: Graph) -> list[Stage]:
 
 
 def _number(operations: Sequence[Operation], consumers: Consumers) -> dict[Operation, int]:
-    """Numbers the stages: each takes all that its device can do before it needs another's result.
+    """Gives each operation a stage number. A stage holds every operation ready on its device.
 
-    What is left to choose is whose turn it is. A device that can finish goes first, which never
-    costs a stage. Otherwise it is the one that heads the longest chain of changes of device. For
-    two devices that gives the fewest stages. For more, `_search` tries to do better.
+    The only choice is which device goes next. One that can finish all of its work goes first, which
+    never adds a stage. Otherwise it is the one whose ready work starts the path with the most
+    changes of device. That is optimal for two devices. For more, `_search` tries to do better.
     """
     chain: dict[Operation, int] = {}
     for operation in reversed(operations):
@@ -101,7 +101,7 @@ def _number(operations: Sequence[Operation], consumers: Consumers) -> dict[Opera
 
 
 def _search(operations: Sequence[Operation], fewer_than: int) -> dict[Operation, int] | None:
-    """Numbers with fewer stages, if a beam search over the devices' turns finds any.
+    """A numbering with fewer stages, if a beam search over the order of devices finds one.
 
     Finding the fewest is NP-hard, so the search is bounded. It works on bunches: the operations of
     a device that wait for the same bunches on other devices. A set of bunches is a bit mask.
@@ -121,7 +121,7 @@ def _search(operations: Sequence[Operation], fewer_than: int) -> dict[Operation,
             bits[operation.device][need], count = 1 << count, count + 1
             if count > _MOST_BUNCHES:
                 return None
-    beam: dict[int, tuple[int, ...]] = {0: ()}  # What is done, and what was after each turn.
+    beam: dict[int, tuple[int, ...]] = {0: ()}  # Finished bunches -> the same after each stage.
     for _ in range(fewer_than - 1):
         reached: dict[int, tuple[int, ...]] = {}
         for done, history in beam.items():
@@ -141,7 +141,7 @@ def _search(operations: Sequence[Operation], fewer_than: int) -> dict[Operation,
 def _sink(
     operations: Sequence[Operation], consumers: Consumers, numbers: dict[Operation, int]
 ) -> None:
-    """Moves work on inputs alone from its device's first stage to the one that needs it.
+    """Delays work that depends only on inputs until the first stage that needs it.
 
     Its results then need not be kept in between, and repeated stages stay equal.
     """
@@ -190,14 +190,14 @@ def _stage(group: Sequence[Operation], needed: set[Value]) -> Stage:
 
 
 def _in_signature_order(stage: Stage, graph: Graph) -> Stage:
-    """An only stage takes constants, then inputs, and returns the outputs: a call needs no glue."""
+    """Orders a lone stage's operands and results like the signature's, so calls are direct."""
     positions = {value: position for position, value in enumerate(graph.inputs)}
     operands = sorted(stage.operands, key=lambda value: positions.get(value, -1))
     return Stage(stage.device, stage.operations, tuple(operands), graph.outputs)
 
 
 def _by_depth(stages: Iterable[Stage]) -> list[Stage]:
-    """Puts independent stages before any that waits, since waiting may hold up the launches."""
+    """Sorts stages by dependency depth, because one that waits can delay the launches after it."""
     made_at: dict[Value, int] = {}
     depths = {}
     for stage in stages:

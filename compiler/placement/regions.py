@@ -30,8 +30,8 @@ class _Tracing:
     enter: Callable[[Target], contextlib.AbstractContextManager[Any]] = field(compare=False)
 
 
-# Part of the key of JAX's caches, so that nothing traced without marks, or for another target, is
-# taken from them. The index is left out: a jitted block is traced once for a whole target.
+# JAX includes this in its cache keys, so it never reuses a trace that has no marks or was made for
+# another target. It omits the device index, so that a jitted block is traced once for each target.
 _tracing: Any = jax.make_user_context(None)
 
 
@@ -100,19 +100,19 @@ def marking(
     target: Target,
     enter: Callable[[Target], contextlib.AbstractContextManager[Any]],
 ) -> Iterator[None]:
-    """Has regions mark what this thread traces.
+    """Turns `on_device` on for whatever this thread traces.
 
     Args:
-        config: Resolves their devices.
+        config: Resolves the regions' devices.
         target: What the code outside any region is traced for.
-        enter: What the code of a region on some target is traced under.
+        enter: Returns the context in which to trace a region on a given target.
     """
     with _tracing(_Tracing(config, target, enter)):
         yield
 
 
 def current_target() -> Target | None:
-    """What is being traced for. A derivative rule has only the scope of its region to tell by."""
+    """The target being traced for. In a derivative rule, only the named scope reveals it."""
     if _tracing.value is None:
         return None
     device = marked(jax_jaxprs.scopes())
@@ -120,7 +120,7 @@ def current_target() -> Target | None:
 
 
 def marked(scopes: Iterable[str]) -> VirtualDevice | None:
-    """The canonical device of the first of some named scopes that is a region's."""
+    """The canonical device of the first scope that marks a region, if any does."""
     return next((_device(name) for name in scopes if name.startswith(_MARK)), None)
 
 
@@ -130,7 +130,7 @@ def _device(mark: str) -> VirtualDevice:
 
 
 def _moved(result: R, arguments: Any) -> R:
-    """Gives an argument that is returned as it came an operation, which can carry the mark."""
+    """Copies each argument that is returned unchanged, so that an operation carries the mark."""
     passed = {id(leaf) for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array)}
     if not any(id(leaf) in passed for leaf in jax.tree.leaves(result)):
         return result

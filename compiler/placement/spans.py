@@ -1,4 +1,4 @@
-"""Stages that span a target's devices: how values lie at their edges, and moving their meshes."""
+"""Sharded stages: the shardings of their operands and results, and resizing their meshes."""
 
 import math
 from collections.abc import Mapping
@@ -16,9 +16,9 @@ from prejit.compiler.placement.graph import Graph, Value
 def edge_specs(graph: Graph) -> dict[Value, jax.P]:
     """A `PartitionSpec` for each value that need not be replicated as it enters or leaves a stage.
 
-    Stages are compiled apart, so both sides must be told. A value has the spec that the program
-    gives it, or that its reader asks for. Failing that, it keeps an operand's on the leading
-    dimensions that the two have in common, which carries a batch's sharding along.
+    Stages are compiled separately, so XLA cannot propagate shardings between them. A value gets the
+    spec that the program gives it or that its reader asks for. Otherwise it inherits an operand's
+    spec on the leading dimensions that they share, which preserves the sharding of a batch.
     """
     specs = {value: value.sharding.spec for value in graph.inputs if value.sharding}
     for operation in graph.operations:
@@ -52,7 +52,7 @@ def _inherited(value: Value, operand: Value, spec: jax.P) -> jax.P:
 
 
 def fitted(value: Value, spec: jax.P | None, *meshes: AbstractMesh) -> jax.P:
-    """The spec without whatever cannot split the value evenly on each of the meshes."""
+    """The spec, without the entries that do not divide the value evenly on every mesh."""
     if meshes[0].explicit_axes:
         return value.type.sharding.spec  # type: ignore[no-any-return]
 
@@ -70,7 +70,7 @@ def fitted(value: Value, spec: jax.P | None, *meshes: AbstractMesh) -> jax.P:
 def resize(module: ir.Module, sizes: Mapping[str, int]) -> None:
     """Gives a module's mesh axes other sizes, and size 1 to those that are not listed.
 
-    Shardings name axes and not sizes, so they all stay valid. Those of a `shard_map` do not.
+    Shardings stay valid, because they name axes and not sizes. The body of a `shard_map` does not.
     """
     with module.context:
         for operation in module.body.operations:
