@@ -20,6 +20,8 @@ MAX_PARTS = 20_000
 MAX_DEPTH = 200
 """What lies beyond so many objects, or so many references, is unknown."""
 
+_DATA = {"bool", "int", "float", "complex", "str", "bytes", "array", "scalar"}
+
 
 class Fingerprint:
     """One value among some parts. It compares, and is recorded, as the value itself would be."""
@@ -162,7 +164,9 @@ def difference(
             return Difference(path, f"the class {right.home}", left.home)
         if not _alike(left, right):
             return _contrast(path, given, ours)
-        if odd := left.fields.keys() ^ right.fields.keys():
+        # The first fingerprints of format 2 left out dunders that hold data.
+        counted = {name for name in right.fields if not _is_data_dunder(name, right)}
+        if odd := (left.fields.keys() - right.fields.keys()) | (counted - left.fields.keys()):
             if left.kind in ("tuple", "list", "set", "frozenset"):
                 return _contrast(path, given, ours)
             name = min(odd)
@@ -210,6 +214,11 @@ def _alike(left: Opened, right: Opened) -> bool:
     if left.kind != right.kind:
         return False
     return not set(left.proofs).isdisjoint(right.proofs) if left.proofs else left.text == right.text
+
+
+def _is_data_dunder(field: str, owner: Opened) -> bool:
+    is_dunder = field.startswith(".__") and field.endswith("__")
+    return is_dunder and _opened(owner.fields[field]).kind in _DATA
 
 
 def _is_installed_copy(left: Opened, right: Opened) -> bool:

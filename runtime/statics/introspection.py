@@ -5,7 +5,7 @@ import contextlib
 import copyreg
 import enum
 import functools
-import hashlib
+import math
 import os
 import re
 import sys
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prejit.runtime.statics import origins
+from prejit.runtime.statics.static_text import sha256
 
 LITERALS = {type(None), bool, int, float, complex, str, bytes, type(...)}
 
@@ -36,6 +37,9 @@ _INVISIBLE_READS = {"eval", "exec", "globals"}
 _BOOKKEEPING = {"_abc_impl", "_is_protocol", "_is_runtime_protocol", "_field_defaults"}
 _OF_ENUM = re.compile(r"_[^_].*[^_]_")
 _NO_BEARING = {"__repr__", "__eq__", "__hash__", "__getstate__", "__setstate__", "__replace__"}
+_OF_PYTHON = {"__doc__", "__firstlineno__", "__module__", "__name__", "__qualname__"}
+_OF_PYTHON |= {"__file__", "__cached__", "__package__", "__isabstractmethod__", "__final__"}
+_OF_PYTHON |= {"__override__", "__deprecated__", "__total__", "__tracebackhide__"}
 _HEAP_TYPE = 1 << 9
 _SLOTS = types.MemberDescriptorType, types.GetSetDescriptorType
 _JAX_FIELDS = {
@@ -61,6 +65,8 @@ class Opened(NamedTuple):
 
 def opened(value: Any) -> Opened:
     """Opens any object. One whose state cannot be read is of the kind `unknown`."""
+    if type(value) is float and math.isnan(value):
+        return Opened("float", "nan", {".__sign__": math.copysign(1, value)})
     if type(value) in LITERALS:
         return Opened(type(value).__name__, _literal(value))
     try:
@@ -102,7 +108,7 @@ def _literal(value: Any) -> str:
 
 
 def _digest(data: bytes) -> str:
-    return f"#{hashlib.sha256(data).hexdigest()[:32]}"
+    return f"#{sha256(data)[:32]}"
 
 
 def _container(value: Any) -> Opened:
@@ -219,7 +225,9 @@ def _members(cls: type) -> dict[str, Any]:
             continue
         if issubclass(cls, enum.Enum) and _OF_ENUM.fullmatch(name):
             continue
-        if _is_generated(member) or (_is_dunder(name) and not hasattr(member, "__get__")):
+        if _is_generated(member):
+            continue
+        if not hasattr(member, "__get__") and _is_bookkeeping(name, member, cls.__module__):
             continue
         if name != "_fields" or not issubclass(cls, tuple):
             members[f".{name}"] = member
@@ -228,6 +236,17 @@ def _members(cls: type) -> dict[str, Any]:
 
 def _is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
+
+
+def _is_bookkeeping(name: str, value: Any, module: str) -> bool:
+    """Whether an attribute is one of the dunders that Python and libraries add, release by release.
+
+    A number, string or array under any other such name, in the user's own code, is a setting.
+    """
+    if not _is_dunder(name):
+        return False
+    is_setting = isinstance(value, int | float | complex | str | bytes | np.ndarray | np.generic)
+    return not is_setting or name in _OF_PYTHON or origins.is_library(module)
 
 
 def _is_generated(member: Any) -> bool:
@@ -265,6 +284,8 @@ def _function(function: types.FunctionType) -> Opened:
         elif name in _INVISIBLE_READS:
             return Opened("unknown", f"the function {code.co_name}, which calls {name}")
     fields.update(_attributes(function))
+    if function.__name__ != code.co_name and not hasattr(function, "__wrapped__"):
+        fields[".__name__"] = function.__name__
     return Opened("function", code.co_name, _with_orders(fields), bytecode.proofs(function), where)
 
 
@@ -380,6 +401,7 @@ def _slots(cls: type) -> list[str]:
 def _attributes(value: Any, skip: re.Pattern[str] | None = None) -> dict[str, Any]:
     """An object's attributes, private ones too, but not those that only remember a result."""
     cls = type(value)
+    module = value.__globals__.get("__name__", "") if cls is types.FunctionType else cls.__module__
     found = dict(getattr(value, "__dict__", ()))
     for name in _slots(cls):
         if hasattr(value, name):
@@ -387,7 +409,7 @@ def _attributes(value: Any, skip: re.Pattern[str] | None = None) -> dict[str, An
     return {
         f".{name}": item
         for name, item in found.items()
-        if not (_is_dunder(name) and name != "__wrapped__")
+        if (name == "__wrapped__" or not _is_bookkeeping(name, item, module))
         and not (skip and skip.fullmatch(name))
         and not isinstance(getattr(cls, name, None), functools.cached_property)
         and not _is_remembered_hash(value, name, item)

@@ -6,6 +6,7 @@ Nothing is imported, and no constructor of the user's is called.
 import collections
 import functools
 import gc
+import math
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -105,7 +106,8 @@ def _closure(stored: Fingerprint, outer: Any, known: dict[int, Any]) -> Any:
         )
         function = types.FunctionType(code, outer.__globals__, None, leading, cells)
         function.__kwdefaults__ = defaults
-        vars(function).update({name[1:]: item for name, item in held.items() if name[0] == "."})
+        for name in (name for name in held if name[0] == "."):
+            setattr(function, name[1:], held[name])
         if not difference(stored, function, dict(known)):
             return function
     raise LookupError
@@ -141,7 +143,7 @@ def _joined(part: Opened, fields: dict[str, Any]) -> Any:
             registry, fields["node"], fields["children"]
         )
     makers: dict[str, Callable[[], Any]] = {
-        "float": lambda: float(text),
+        "float": lambda: float(text) if not fields else math.copysign(math.nan, *fields.values()),
         "complex": lambda: complex(text),
         "ellipsis": lambda: ...,
         "dtype": lambda: dtypes.numpy_dtype(text),

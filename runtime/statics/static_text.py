@@ -7,7 +7,6 @@ values can have the same text: later signatures are compared by `fingerprints.py
 import contextlib
 import enum
 import functools
-import hashlib
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -38,7 +37,7 @@ class _Speller:
         if key not in self._known:
             text = _atom(value) or (self._compound(value, depth - 1) if depth else "_")
             if len(text) > _LONGEST:
-                digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+                digest = sha256(text.encode(errors="replace"))
                 text = f"{text[:_LONGEST]}...{digest[:16]}"
             self._known[key] = value, text  # Holding the value keeps its id its own.
         return self._known[key][1]
@@ -71,7 +70,7 @@ def _atom(value: Any) -> str | None:
     if numpy and type(value).__name__ == "ArrayImpl":
         value = numpy.asarray(value)
     if numpy and isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
-        digest = hashlib.sha256(value.tobytes()).hexdigest()[:16]
+        digest = sha256(value.tobytes())[:16]
         return f"{value.dtype}{list(value.shape)}:{digest}" if value.shape else str(value)
     return None
 
@@ -127,3 +126,10 @@ def _operators_and_literals(code: types.CodeType) -> Iterator[object]:
             yield step.opname
         elif step.opname in _LITERALS and isinstance(step.argval, int | float | str):
             yield step.argval
+
+
+def sha256(data: bytes) -> str:
+    """The digest in hexadecimal. Few values need one, and hashlib takes 5 ms to import."""
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()

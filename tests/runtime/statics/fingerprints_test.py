@@ -1,6 +1,7 @@
 """A fingerprint proves two values equal, names where they differ, or says that it cannot tell."""
 
 import collections
+import math
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tests.calls import specimens
 from tests.support import process
 
 KINDS = list(specimens.pairs())
+ADDED = ".__sign__", ".__name__", ".__scale__"
 FROZEN = Path(__file__).parents[2] / "compatibility" / "format2.fingerprints"
 
 
@@ -44,6 +46,45 @@ def test_the_fingerprints_that_a_release_stored_hold_on_any_python_and_jax(twice
     for root, (kind, (same, other)) in zip(roots, twice[0].items(), strict=False):
         assert difference(Fingerprint(parts, root), same) is None, kind
         assert difference(Fingerprint(parts, root), other), kind
+
+
+def renamed(name):
+    def function(x):
+        return x
+
+    function.__name__ = name
+    return function
+
+
+def with_dunder(value):
+    found = specimens.Private(3)
+    found.__scale__ = value
+    return found
+
+
+@pytest.mark.parametrize(
+    ("make", "one", "other"),
+    [
+        (float, "nan", "-nan"),
+        (renamed, "relu", "tanh"),
+        (with_dunder, 2, 3),
+        (lambda scale: type("Layer", (), {"__scale__": scale}), 2, 3),
+    ],
+)
+def test_a_nan_s_sign_a_given_name_and_a_dunder_setting_count(make, one, other):
+    stored = fingerprint(make(one))
+    assert difference(stored, make(one)) is None
+    assert not difference(stored, make(other)).unknown
+    earlier = [
+        part._replace(fields=tuple(f for f in part.fields if f[0] not in ADDED))
+        for part in stored.parts
+    ]
+    assert difference(Fingerprint(earlier, stored.index), make(one)) is None
+
+
+def test_a_nan_s_sign_and_a_given_name_are_made_again():
+    assert math.copysign(1, revive(fingerprint(-math.nan))) == -1
+    assert revive(fingerprint(renamed("relu"))).__name__ == "relu"
 
 
 def test_paths_line_numbers_and_the_hash_seed_play_no_part(tmp_path):
