@@ -11,12 +11,13 @@ import numpy as np
 from absl import flags as absl_flags
 
 from prejit import runtime
-from prejit.cli import arrays, inputs, paths, terminal
-from prejit.cli.arrays import Array
+from prejit.cli import paths, terminal
 from prejit.errors import UsageError, printable, suggest
 from prejit.reports.table import table
 from prejit.runtime.calls import dtypes
 from prejit.runtime.format.records import Leaf
+from prejit.tuning import arrays, inputs
+from prejit.tuning.arrays import Array
 
 USAGE = "run BUNDLE [INPUTS...] [--output=F] [--entry=NAME] [--target=T]"
 

@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from prejit.cli import fresh
 from prejit.compiler.tuning.candidates import Candidate
 from prejit.runtime.format.bundle import Bundle
+from prejit.tuning import fresh
 
 OPTION = "prejit_cuda_autotune_results"
 """The CUDA backend hands its value to XLA as a file of results."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from prejit import runtime
-from prejit.cli import arrays, inputs
 from prejit.errors import Error
 from prejit.runtime.format.records import Leaf
+from prejit.tuning import arrays, inputs
 
 _LEAST_CALLS = 5
 _LEAST_SECONDS = 0.2

@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from prejit.cli import arrays
-from prejit.cli.fresh import TrialError, launch
 from prejit.compiler.compiler import Compiler, Config, Programs
 from prejit.compiler.link.results import BuildError
 from prejit.compiler.tuning import Tuning, TuningError
@@ -21,7 +19,8 @@ from prejit.compiler.tuning.candidates import CANDIDATES, GOALS, STEADY, Candida
 from prejit.errors import UsageError
 from prejit.runtime import platforms
 from prejit.runtime.io.files import StrPath
-from prejit.tuning import autotune, trial
+from prejit.tuning import arrays, autotune, trial
+from prejit.tuning.fresh import TrialError, launch
 
 TOLERANCE = 1e-4
 

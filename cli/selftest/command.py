@@ -18,12 +18,12 @@ import numpy as np
 
 import prejit
 from prejit.cli import terminal
-from prejit.cli.fresh import launch
 from prejit.cli.selftest.machine import Machine, this_machine
 from prejit.cli.selftest.measure import Request, Timing
 from prejit.errors import BuildWarning, Error, UsageError, suggest
 from prejit.reports.table import table
 from prejit.runtime.platforms import CPU, CUDA, TPU
+from prejit.tuning.fresh import launch
 
 if TYPE_CHECKING:
     from prejit.cli.selftest.programs import Case

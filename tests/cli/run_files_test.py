@@ -9,9 +9,9 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-from prejit.cli import arrays, inputs
 from prejit.errors import Error
 from prejit.runtime.format.records import Leaf
+from prejit.tuning import arrays, inputs
 
 NATIVE = ["bool", "uint8", "int16", "int64", "float16", "float32", "float64", "complex64"]
 NARROW = ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float4_e2m1fn", "int4"]

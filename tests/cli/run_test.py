@@ -5,7 +5,7 @@ import safetensors.numpy
 from jax.sharding import PartitionSpec as P
 
 import prejit
-from prejit.cli import arrays
+from prejit.tuning import arrays
 from tests.support import process
 
 PARAMS = {"w": np.arange(6, dtype=np.float32).reshape(3, 2), "b": np.ones(2, np.float32)}

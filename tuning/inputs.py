@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prejit.cli import arrays
-from prejit.cli.arrays import Array
 from prejit.errors import suggest
 from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Leaf
+from prejit.tuning import arrays
+from prejit.tuning.arrays import Array
 
 _POSITION = re.compile(r"(?:arr_|arg)?([0-9]{1,9})")
 _LISTED = 8
