@@ -1,0 +1,1 @@
+"""The engine that runs native libraries through ctypes. It needs numpy, and no jaxlib."""
