@@ -28,7 +28,11 @@ static lookahead pack(const product* p, int64_t matrix, range depth, range colum
 
 void MATMUL(prejit_pool* pool, const prejit_matmul* shape, const void* lhs, const void* rhs,
             void* out) {
+  // With few rows, a large right operand takes about as long to fetch as to multiply by.
+  bool shallow = shape->rows <= 64 && shape->rhs.column == 1 && shape->columns >= 256 &&
+                 shape->depth * shape->columns >= 128 << 10;
   multiply(&(product){.pool = pool,
+                      .shallow = shallow,
                       .shape = shape,
                       .lhs = lhs,
                       .rhs = rhs,

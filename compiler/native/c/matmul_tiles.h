@@ -13,9 +13,10 @@
 
 enum {
   BLOCK_ROWS = 44 * TILE_ROWS,
-  BLOCK_COLUMNS = 512,
+  BLOCK_ELEMENTS = 512 * BLOCK_ROWS,
   SLAB_DEPTH = 1536 / sizeof(scalar),
   SLAB_SEGMENTS = 32,
+  SHALLOW_DEPTH = 32,  // About as many runs of memory as a core prefetches by itself.
 };
 
 typedef struct {
@@ -46,6 +47,7 @@ struct product {
   int64_t segments, segment_length;  // The depth is their product.
   int64_t inner;                     // How many matrices share an outer index.
   prejit_strides out_strides;
+  bool shallow;  // Thin slabs and wide blocks, to read the right operand in long runs.
   int64_t block_rows, block_columns, slab_segments, slab_length;  // Set by `multiply`.
 };
 
@@ -195,22 +197,25 @@ static void multiply_block(void* context, int64_t index, int thread) {
 
 static void multiply(product* p) {
   // Slabs decide the order of each sum, so they must not depend on the threads.
-  p->slab_length = part_size(p->segment_length, divide_up(p->segment_length, SLAB_DEPTH), LANES);
+  int64_t deepest = p->shallow ? SHALLOW_DEPTH : SLAB_DEPTH;
+  p->slab_length = part_size(p->segment_length, divide_up(p->segment_length, deepest), LANES);
   p->slab_segments = 1;
-  if (p->segment_length <= SLAB_DEPTH) {
-    int64_t most = smaller(SLAB_SEGMENTS, SLAB_DEPTH / p->segment_length);
+  if (p->segment_length <= deepest) {
+    int64_t most = smaller(SLAB_SEGMENTS, deepest / p->segment_length);
     p->slab_segments = divide_up(p->segments, divide_up(p->segments, most));
   }
 
   // Each block of rows packs the right operand again, so threads first share out the columns.
-  enum { TASKS_PER_THREAD = 4, FEWEST_ROWS = 8 * TILE_ROWS, VECTORS_PER_NANOSECOND = 4 };
+  enum { FEWEST_ROWS = 8 * TILE_ROWS, VECTORS_PER_NANOSECOND = 4 };
   int64_t panels = divide_up(p->columns, TILE_COLUMNS);
   int64_t cost = p->matrices * (p->rows + TILE_ROWS) * divide_up(p->columns, LANES) * p->segments *
                  p->segment_length / VECTORS_PER_NANOSECOND;
   int64_t threads = smaller(prejit_pool_threads(p->pool), cost / PREJIT_GRAIN);
-  int64_t down = divide_up(p->rows, BLOCK_ROWS), across = divide_up(p->columns, BLOCK_COLUMNS);
+  int64_t down = divide_up(p->rows, BLOCK_ROWS);
+  int64_t across = divide_up(p->columns * smaller(p->rows, BLOCK_ROWS), BLOCK_ELEMENTS);
   if (threads > 1) {
-    int64_t wanted = smaller(panels, divide_up(TASKS_PER_THREAD * threads, p->matrices * down));
+    int64_t tasks_per_thread = p->shallow ? 1 : 4;
+    int64_t wanted = smaller(panels, divide_up(tasks_per_thread * threads, p->matrices * down));
     if (across < wanted) across = wanted;
     int64_t tasks = p->matrices * across;
     if (tasks * down < threads || (tasks * down < 2 * threads && tasks * down % threads)) {
