@@ -5,7 +5,6 @@ matrix-vector product on one thread. The calls read such operands where they lie
 transposed result directly. A product that does not fit stays as it is, for `thunks/dot.py`.
 """
 
-import dataclasses
 import itertools
 import json
 import math
@@ -17,8 +16,9 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from prejit.compiler.native import contraction
+from prejit.compiler.native import contraction, views
 from prejit.compiler.native.contraction import Product
+from prejit.compiler.native.views import View
 from prejit.ir import mlir
 
 TARGET = "prejit.matmul"
@@ -26,13 +26,13 @@ TARGET = "prejit.matmul"
 # With fewer multiplications, XLA does better by fusing the product or compiling its whole loop.
 _LEAST_WORK = 4096
 _SUMMED_AS = {"f32": "f32", "bf16": "f32", "f16": "f32", "f64": "f64"}
-_NARROW = ("bf16", "f16", "i8")  # What the float32 kernels can widen as they read it.
-_EXACT = {("i8", "bf16"), ("i8", "f16"), *((narrow, "f32") for narrow in _NARROW)}
 
 
 @dataclass(frozen=True)
 class Call:
     """What a custom call to `TARGET` does with its operands, `lhs` and `rhs`.
+
+    Two more operands, if it has them, are int64 scalars to add to `offsets`.
 
     Attributes:
         product: The loops.
@@ -53,18 +53,12 @@ class Call:
         return cls(Product(*(contraction.Axis(*axis) for axis in axes)), (lhs, rhs))
 
 
-@dataclass(frozen=True)
-class _View:
-    """An array, as strides into the row-major elements of `base`."""
-
-    base: Any
-    strides: Sequence[int]
-    offset: int = 0
-
-
 def rewrite(data: bytes) -> bytes:
     """Takes and returns portable StableHLO."""
+    if b"dot_general" not in data:
+        return data
     module = mlir.parse(data, trusted=True)
+    views.expose(module)
     dots = [each for each in mlir.walk(module) if each.name == "stablehlo.dot_general"]
     with module.context:
         changed = [_replace(dot) for dot in dots]
@@ -73,12 +67,14 @@ def rewrite(data: bytes) -> bytes:
 
 def _replace(dot: Any) -> bool:
     lhs, rhs = dot.operands
-    summed = _SUMMED_AS.get(_element(dot.result))
+    summed = _SUMMED_AS.get(views.element(dot.result))
     if (
         not summed
         or "algorithm" in dot.attributes
         or not all(value.type.has_static_shape for value in (lhs, rhs, dot.result))
-        or not all(_widens(_element(value), _element(dot.result)) for value in (lhs, rhs))
+        or not all(
+            views.widens(views.element(value), views.element(dot.result)) for value in (lhs, rhs)
+        )
     ):
         return False
     numbers = stablehlo.DotDimensionNumbers(dot.attributes["dot_dimension_numbers"])
@@ -90,7 +86,9 @@ def _replace(dot: Any) -> bool:
     if depth == 1 or depth * math.prod(dot.result.type.shape) < _LEAST_WORK:
         return False
 
-    for (last, strides), left, right in itertools.product(_results(dot), _views(lhs), _views(rhs)):
+    for (last, strides), left, right in itertools.product(
+        _results(dot), views.find(lhs), views.find(rhs)
+    ):
         axes = contraction.dot_axes(
             (lhs.type.shape, rhs.type.shape),
             (left.strides, right.strides, strides),
@@ -122,9 +120,12 @@ def _is_efficient(product: Product) -> bool:
     )
 
 
-def _call(product: Product, lhs: _View, rhs: _View, shape: Sequence[int], summed: ir.Type) -> Any:
-    is_narrow = str(summed) == "f32" and _element(rhs.base) in _NARROW
+def _call(product: Product, lhs: View, rhs: View, shape: Sequence[int], summed: ir.Type) -> Any:
+    is_narrow = str(summed) == "f32" and views.element(rhs.base) in views.NARROW
     operands = [_convert(lhs.base, summed), rhs.base if is_narrow else _convert(rhs.base, summed)]
+
+    if lhs.starts or rhs.starts:
+        operands += [_dynamic_offset(lhs), _dynamic_offset(rhs)]
 
     def row_major(*ranks: int) -> ir.ArrayAttr:
         orders = (np.arange(rank, dtype=np.int64)[::-1].copy() for rank in ranks)
@@ -142,78 +143,30 @@ def _call(product: Product, lhs: _View, rhs: _View, shape: Sequence[int], summed
     return ir.Operation.create("stablehlo.custom_call", [result], operands, attributes).result
 
 
+def _dynamic_offset(view: View) -> Any:
+    wide = ir.IntegerType.get_signless(64)
+
+    def number(value: int) -> Any:
+        scalar = ir.RankedTensorType.get([], wide)
+        return stablehlo.constant(
+            ir.DenseElementsAttr.get_splat(scalar, ir.IntegerAttr.get(wide, value))
+        )
+
+    offset = number(0)
+    for start in view.starts:
+        index = stablehlo.clamp(number(0), _convert(start.value, wide), number(start.most))
+        offset = stablehlo.add(offset, stablehlo.multiply(index, number(start.stride)))
+    return offset
+
+
 def _results(dot: Any) -> Iterator[tuple[Any, Sequence[int]]]:
     """The operations whose value the call could give, and the product's strides in each."""
     users = [use.owner for use in dot.result.uses]
     if len(users) == 1 and users[0].operation.name == "stablehlo.transpose":
         (transpose,) = users
-        order, strides = list(transpose.permutation), _dense(transpose.result.type.shape)
+        order, strides = list(transpose.permutation), views.dense(transpose.result.type.shape)
         yield transpose.operation, [strides[order.index(axis)] for axis in range(len(order))]
-    yield dot, _dense(dot.result.type.shape)
-
-
-def _views(value: Any, limit: int = 6) -> list[_View]:
-    """The ways to read a value, from the one that spares the most copies to the value itself."""
-    found: list[_View | None] = []
-    if limit and isinstance(value, ir.OpResult):
-        operation: Any = value.owner.opview
-        if step := _STEPS.get(operation.operation.name):
-            source = operation.operands[0]
-            if source.type.has_static_shape:
-                found = [step(operation, view) for view in _views(source, limit - 1)]
-    return [*filter(None, found), _View(value, _dense(value.type.shape))]
-
-
-def _through_transpose(operation: Any, view: _View) -> _View:
-    return dataclasses.replace(view, strides=[view.strides[n] for n in operation.permutation])
-
-
-def _through_convert(operation: Any, view: _View) -> _View | None:
-    return view if _widens(_element(operation.operand), _element(operation.result)) else None
-
-
-def _through_slice(operation: Any, view: _View) -> _View | None:
-    if isinstance(view.base, ir.OpResult) and len(list(view.base.uses)) == 1:
-        return None  # XLA may compute the slice alone.
-    skipped = sum(n * s for n, s in zip(operation.start_indices, view.strides, strict=True))
-    strides = [n * s for n, s in zip(operation.strides, view.strides, strict=True)]
-    return _View(view.base, strides, view.offset + skipped)
-
-
-def _through_reshape(operation: Any, view: _View) -> _View | None:
-    old = [(n, s) for n, s in zip(operation.operand.type.shape, view.strides, strict=True) if n > 1]
-    strides, left, stride = [], 1, 1  # What is left of the run of memory being cut into new axes.
-    for size in reversed(operation.result.type.shape):
-        while left % size:
-            more, next_stride = old.pop()
-            if left == 1:
-                stride = next_stride
-            elif next_stride != left * stride:
-                return None
-            left *= more
-        strides.append(stride)
-        left, stride = left // size, stride * size
-    return dataclasses.replace(view, strides=strides[::-1])
-
-
-_STEPS = {
-    "stablehlo.convert": _through_convert,
-    "stablehlo.reshape": _through_reshape,
-    "stablehlo.slice": _through_slice,
-    "stablehlo.transpose": _through_transpose,
-}
-
-
-def _dense(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def _element(value: Any) -> str:
-    return str(value.type.element_type)
-
-
-def _widens(source: str, result: str) -> bool:
-    return source == result or (source, result) in _EXACT
+    yield dot, views.dense(dot.result.type.shape)
 
 
 def _convert(value: Any, element: ir.Type) -> Any:
