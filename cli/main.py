@@ -15,6 +15,7 @@ from prejit.errors import Error, UsageError, printable_lines, suggest
 # Each is a module here, imported only when it is run: most need neither jax nor the compiler.
 COMMANDS = {
     "build": "Compile and link programs into a bundle",
+    "native": "Build a C library that runs programs on a CPU, without Python or jaxlib",
     "compile": "Lower programs to an object",
     "link": "Make a bundle of objects and other bundles",
     "rebuild": "Generate a bundle's code again, with the toolchains installed here",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from prejit.compiler.link.objects import Object
     from prejit.compiler.placement.regions import on_device
     from prejit.compiler.link.results import BuildError
+    from prejit.compiler.native.build import build_native
     from prejit.compiler.target import Target
     from prejit.reports import check
     from prejit.runtime.format.bundle import Bundle
@@ -41,6 +42,7 @@ __all__ = [
     "UsageError",
     "VirtualDevice",
     "build",
+    "build_native",
     "check",
     "devices",
     "extern",
@@ -63,6 +65,7 @@ __getattr__, __dir__ = lazy_exports(
         "Target": "compiler.target",
         "VirtualDevice": "compiler.config",
         "build": "compiler.compiler",
+        "build_native": "compiler.native.build",
         "check": "reports",
         "devices": "compiler.backends",
         "extern": "compiler.frontend.extern",

@@ -1,0 +1,150 @@
+"""What the functions of a library share: its constants, and for each CPU level one C file."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+
+from prejit.compiler.native import elf, relocation, syntax
+from prejit.compiler.native.levels import Level
+from prejit.compiler.native.toolchain import SOURCES
+
+Bytes = bytes | memoryview
+
+
+class Constants:
+    """Read-only data for all levels and signatures, in which equal arrays are stored once."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[bytes, int] = {}
+        self._parts: list[Bytes] = []
+        self._size = 0
+
+    def add(self, data: Bytes) -> int:
+        """The offset at which these bytes will be."""
+        if (key := hashlib.sha256(data).digest()) not in self._offsets:
+            self._offsets[key] = self._size
+            self._parts.append(data)
+            self._size += syntax.aligned(len(data))
+        return self._offsets[key]
+
+    def __iter__(self) -> Iterator[Bytes]:
+        for part in self._parts:
+            yield part
+            yield bytes(-len(part) % syntax.ALIGNMENT)
+
+
+class Source:
+    """The generated C for one level, and what it must be linked with.
+
+    Attributes:
+        level: What it is compiled for.
+        constants: The library's.
+        kernels: XLA's objects, ready to link.
+        support: Each hand-written file that it calls, with the flags that define its macros.
+        needs: The most that any function needs of each of a session's spaces.
+    """
+
+    def __init__(self, level: Level, constants: Constants) -> None:
+        self.level = level
+        self.constants = constants
+        self.kernels: list[bytes] = []
+        self.support: dict[tuple[str, ...], None] = {}
+        self.needs = {"temporaries": 0, "scratch": 0, "thread_scratch": 0, "state": 0, "operands": 1}
+        self._headers = {"library.h": None}
+        self._symbols: dict[tuple[bytes, int], str] = {}
+        self._objects: set[bytes] = set()
+        self._definitions: dict[tuple[str, str], str] = {}
+        self._functions: list[str] = []
+
+    def need(self, space: str, size: int) -> None:
+        """Makes one of `needs` at least so large."""
+        self.needs[space] = max(self.needs[space], size)
+
+    def use(self, file: str, flags: Iterable[str]) -> None:
+        """Links a hand-written file, and includes its header if it has one."""
+        self.support[file, *flags] = None
+        if (header := (SOURCES / file).with_suffix(".h")).exists():
+            self._headers[header.name] = None
+
+    def define(self, kind: str, initializer: str) -> str:
+        """The name of a constant of a C type, such as `int64_t[]`."""
+        name = f"{syntax.word(kind).removeprefix('prejit_')}_data{len(self._definitions)}"
+        return self._definitions.setdefault((kind, initializer), name)
+
+    def add_function(self, name: str, remark: str, lines: Iterable[str]) -> None:
+        """Adds a `prejit_function`."""
+        head = f"static void {name}(const prejit_run* run, char* const* b) {{"
+        body = (f"  {line}" for line in ("(void)run, (void)b;", *lines))
+        self._functions.append("\n".join([syntax.comment(remark), head, *body, "}\n"]))
+
+    def add_objects(self, objects: Sequence[bytes]) -> dict[str, str]:
+        """Adds an executable's objects, and returns the C name of each symbol that they define.
+
+        An object that differs from an earlier one only in its names is not added again.
+        """
+        if self.level.architecture == "x86_64":
+            objects = [relocation.position_independent(each) for each in objects]
+        files = [elf.Elf(each) for each in objects]
+        defined = {name for file in files for name in file.defined()}
+        together = hashlib.sha256(b"".join(objects)).digest()
+        names: dict[str, str] = {}
+        fresh = []
+        for file in files:
+            key = _content_digest(file) + (together if defined & set(file.undefined()) else b"")
+            own = {
+                name: self._symbols.setdefault(
+                    (key, at), f"xla{len(self._symbols)}_{syntax.word(name)[:60]}"
+                )
+                for at, name in enumerate(file.defined())
+            }
+            names.update(own)
+            if key not in self._objects:
+                self._objects.add(key)
+                fresh.append((file, own))
+        for file, own in fresh:
+            file.hide({name: names[name] for name in defined.intersection(file.undefined())} | own)
+            self.kernels.append(file.to_bytes())
+        return names
+
+    def text(self, symbol: str, bodies: Sequence[tuple[str, Sequence[int]]]) -> str:
+        """The file. It defines `symbol` as a `prejit_level`, given each `prejit_body`."""
+        checks = (syntax.braces(map(hex, each)) for each in (*self.level.checks, (0, 0, 0, 0)))
+        listed = [
+            syntax.braces([function, self.define("int32_t[]", syntax.braces(in_place or [-1]))])
+            for function, in_place in bodies
+        ]
+        fields = {
+            "target": syntax.string(self.level.name),
+            "features": self.define("prejit_features[]", syntax.braces(checks)),
+            "registers": hex(self.level.registers),
+            **self.needs,
+            "bodies": f"(const prejit_body[]){syntax.braces(listed)}",
+        }
+        definitions = (
+            f"static const {kind.removesuffix('[]')} {name}{'[]' * kind.endswith('[]')} = {value};"
+            for (kind, value), name in self._definitions.items()
+        )
+        lines = [
+            f"// Generated by prejit: the code for {self.level.name}.",
+            *(f'#include "{header}"' for header in self._headers),
+            "",
+            *(f"void {name}(void);" for name in self._symbols.values()),
+            "",
+            *definitions,
+            "",
+            *self._functions,
+            f"const prejit_level {symbol} = {{",
+            *(f"    .{name} = {value}," for name, value in fields.items()),
+            "};\n",
+        ]
+        return "\n".join(lines)
+
+
+def _content_digest(file: elf.Elf) -> bytes:
+    """Of everything in an object but the names of what it defines."""
+    digest = hashlib.sha256(repr(file.undefined()).encode())
+    digest.update(repr(file.symbols[["info", "section", "value", "size"]].tolist()).encode())
+    for section in file.sections:
+        if section["type"] not in (elf.SYMTAB, elf.STRTAB):
+            digest.update(repr(section[["type", "flags", "size", "info", "alignment"]]).encode())
+            digest.update(file.contents(section))
+    return digest.digest()

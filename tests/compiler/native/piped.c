@@ -1,0 +1,28 @@
+// piped SIGNATURE ARGUMENT_COUNT SIZE...
+// Reads a signature's arguments from standard input, and writes its results to standard output.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "model.h"
+
+int main(int argc, char** argv) {
+  int arguments = atoi(argv[2]), count = argc - 3;
+  void* buffers[count + 1];
+  for (int i = 0; i < count; i++) {
+    size_t size = atol(argv[3 + i]);
+    if (posix_memalign(&buffers[i], PREJIT_ALIGNMENT, size)) return 1;
+    if (i < arguments && fread(buffers[i], 1, size, stdin) != size) return 1;
+  }
+  prejit_session* session;
+  if (model_open(3, &session) ||
+      model_invoke(session, atoi(argv[1]), buffers, buffers + arguments)) {
+    fprintf(stderr, "%s\n", model_error(session));
+    return 1;
+  }
+  model_close(session);
+  for (int i = 0; i < count; i++) {
+    if (i >= arguments) fwrite(buffers[i], 1, atol(argv[3 + i]), stdout);
+    free(buffers[i]);
+  }
+  return 0;
+}
