@@ -19,7 +19,9 @@ def define_flags(values: flags.FlagValues) -> None:
     building.define_source_flags(values)
     del values.keep_going  # A library with fewer levels than were asked for would mislead.
     flags.DEFINE_string("prefix", None, "What the functions' names start with.", values)
-    paths.define_flag(values, "header", "The header to write. Default: PREFIX.h, beside the output.")
+    paths.define_flag(
+        values, "header", "The header to write. Default: PREFIX.h, beside the output."
+    )
     paths.define_flag(values, "sources", "A folder that gets the generated C.")
 
 

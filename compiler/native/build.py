@@ -171,7 +171,9 @@ def _level(variant: Variant) -> Level:
     """Where XLA cannot be held to a level, its code may need more than the level has."""
     hardware = variant.target.hardware
     needs = (each.binary.requirements for each in variant.compiled.values())
-    used = (f for each in needs if each.architecture == hardware.architecture for f in each.features)
+    used = (
+        f for each in needs if each.architecture == hardware.architecture for f in each.features
+    )
     with variant.blaming():
         return Level.of(str(variant.target), hardware.architecture, (*hardware.features, *used))
 
@@ -207,10 +209,14 @@ def _write_functions(
             if (key := module[:3]) not in functions:
                 with variant.blaming(unit, module):
                     name = f"stage{len(functions)}"
-                    functions[key] = _write_stage(name, variant.compiled[key], source, constant[key])
+                    functions[key] = _write_stage(
+                        name, variant.compiled[key], source, constant[key]
+                    )
         with variant.blaming(unit):
             body = stages.Body(unit, [functions[m[:3]] for m in unit.modules], source, weights)
-        remark = f"{unit.entry}. b is the constants, the temporaries, the arguments and the results."
+        remark = (
+            f"{unit.entry}. b is the constants, the temporaries, the arguments and the results."
+        )
         source.add_function(f"run_{call.name}", remark, body.lines)
         bodies.append((f"run_{call.name}", body.in_place))
     return bodies
@@ -223,7 +229,9 @@ def _write_stage(
     for port in (*binary.parameters, *binary.results):
         stages.check_port(port)
     executable = Executable(binary.code)
-    symbols = source.add_objects(executable.objects if compiled.objects is None else compiled.objects)
+    symbols = source.add_objects(
+        executable.objects if compiled.objects is None else compiled.objects
+    )
     code = Code(executable, source, symbols, constant_parameters)
     code.emit(executable.thunks)
     source.add_function(name, "One of XLA's executables.", code.lines)

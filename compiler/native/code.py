@@ -106,7 +106,11 @@ class Code:
         self.lines: list[str] = []
         self.operands = {Operand("constants"): 0, Operand("temporaries"): 1}
         self.packs: dict[Hashable, Pack] = {}
-        self._source, self._symbols, self._constant_parameters = source, symbols, constant_parameters
+        self._source, self._symbols, self._constant_parameters = (
+            source,
+            symbols,
+            constant_parameters,
+        )
         self._literals: dict[int, int] = {}
         self._taken: dict[str, int] = {}
         self._depth = 0

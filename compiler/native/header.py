@@ -9,7 +9,12 @@ from prejit.compiler.native.interface import Array, Call
 from prejit.compiler.native.toolchain import SOURCES
 
 _SESSION = "prejit_session* session"
-_ARGUMENTS = _SESSION, "const char* entry", "const prejit_tensor* arguments", "int32_t argument_count"
+_ARGUMENTS = (
+    _SESSION,
+    "const char* entry",
+    "const prejit_tensor* arguments",
+    "int32_t argument_count",
+)
 
 
 class _Export(NamedTuple):
@@ -87,7 +92,7 @@ _COMMON = (
         "const char*",
         "describe",
         (),
-        "JSON with the ABI's version, the CPU levels, and each signature's paths, shapes and dtypes.",
+        "JSON with the ABI's version, the CPU levels, and the paths and types of all leaves.",
         "description",
     ),
 )

@@ -87,7 +87,11 @@ def description(
             "entry": call.signature.entry,
             "function": f"{prefix}_call_{call.name}",
             "arguments": [
-                {**array(each), "donated": each.donated, "result": results.get(at, -1) if each.donated else -1}
+                {
+                    **array(each),
+                    "donated": each.donated,
+                    "result": results.get(at, -1) if each.donated else -1,
+                }
                 for at, each in enumerate(call.arguments)
             ],
             "results": list(map(array, call.results)),
@@ -119,7 +123,14 @@ def tables(constants: str, listed: Sequence[Call], levels: Sequence[Level], desc
             shape = shapes.setdefault(each.shape, f"shape{len(shapes)}")
             dtype = syntax.braces((each.dtype.code, each.dtype.bits, 1))
             size = each.dtype.size(math.prod(each.shape))
-            fields = syntax.string(each.path), dtype, len(each.shape), shape, size, int(each.donated)
+            fields = (
+                syntax.string(each.path),
+                dtype,
+                len(each.shape),
+                shape,
+                size,
+                int(each.donated),
+            )
             yield f"    {syntax.braces(fields)},"
         yield "};\n" if call.arguments or call.results else "    {0}};\n"
 

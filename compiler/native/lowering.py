@@ -71,7 +71,9 @@ def read_inputs(inputs: Input | Iterable[Input]) -> tuple[list[Program], list[Ob
             "program with Program.from_jax(function, *example_arguments)."
         )
     lowered = [Object.from_bundle(e) if isinstance(e, Bundle) else e for e in opened]
-    return [e for e in lowered if isinstance(e, Program)], [e for e in lowered if isinstance(e, Object)]
+    return [e for e in lowered if isinstance(e, Program)], [
+        e for e in lowered if isinstance(e, Object)
+    ]
 
 
 def choose_targets(targets: Targets, lowered: Sequence[Object]) -> list[Target]:
@@ -87,10 +89,12 @@ def choose_targets(targets: Targets, lowered: Sequence[Object]) -> list[Target]:
                 f"A native library runs on one CPU device, and {config} is not one. Name a level "
                 f"such as cpu:avx2. {BUNDLE_ADVICE.replace('instead', 'for this target')}"
             )
-    chosen = list(dict.fromkeys(Target(platforms.CPU, c.primitive_targets[0].chip) for c in configs))
+    chosen = list(
+        dict.fromkeys(Target(platforms.CPU, c.primitive_targets[0].chip) for c in configs)
+    )
     if len({target.hardware.architecture for target in chosen}) > 1:
         raise UsageError(
-            f"{' and '.join(map(str, chosen))} are not of one architecture. Build a library for each."
+            f"{' and '.join(map(str, chosen))} differ in architecture. Build a library for each."
         )
     return chosen
 
@@ -155,7 +159,9 @@ class Generator:
                     _check_one_device(unit, binary)
                 for warning in binary.warnings:
                     explained = _sources(linked.blobs, module).explain(warning)
-                    warnings.warn(f"{target}: {unit.entry}: {explained}", BuildWarning, stacklevel=2)
+                    warnings.warn(
+                        f"{target}: {unit.entry}: {explained}", BuildWarning, stacklevel=2
+                    )
         return variant
 
 
@@ -181,7 +187,9 @@ def _retargeted(lowered: Object, target: Target, name: str) -> Object:
     current, chip = migration.migrate(lowered, config), Target.parse(name).chip
 
     def moved(module: Module) -> Module:
-        return module._replace(target=str(dataclasses.replace(Target.parse(module.target), chip=chip)))
+        return module._replace(
+            target=str(dataclasses.replace(Target.parse(module.target), chip=chip))
+        )
 
     units = [
         unit._replace(config=name, modules=tuple(map(moved, unit.modules)))

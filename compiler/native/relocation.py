@@ -58,7 +58,9 @@ def _rewrite_load(code: memoryview, relocation: Any, is_external: bool) -> None:
     if is_external and relocation["addend"]:
         raise _unknown("an offset from an external symbol")
     prefix, operands = _REX_W | (code[at] & 1) << 2, _FROM_RIP | (code[at + 1] & 7) << 3
-    code[at : at + 10] = bytes([prefix, _LOAD if is_external else _LEA, operands, 0, 0, 0, 0]) + _NOP
+    code[at : at + 10] = (
+        bytes([prefix, _LOAD if is_external else _LEA, operands, 0, 0, 0, 0]) + _NOP
+    )
     relocation["type"] = _REX_GOTPCRELX if is_external else _PC32
     relocation["offset"] += 1
     relocation["addend"] -= 4

@@ -48,7 +48,13 @@ class Source:
         self.constants = constants
         self.kernels: list[bytes] = []
         self.support: dict[tuple[str, ...], None] = {}
-        self.needs = {"temporaries": 0, "scratch": 0, "thread_scratch": 0, "state": 0, "operands": 1}
+        self.needs = {
+            "temporaries": 0,
+            "scratch": 0,
+            "thread_scratch": 0,
+            "state": 0,
+            "operands": 1,
+        }
         self._headers = {"library.h": None}
         self._symbols: dict[tuple[bytes, int], str] = {}
         self._objects: set[bytes] = set()

@@ -126,7 +126,9 @@ class Body:
     def _output(self, at: int) -> Place:
         return Place(_LEAVES + self._inputs + at)
 
-    def _place(self, value: int, port: Port, key: Hashable = None, code: Code | None = None) -> Place:
+    def _place(
+        self, value: int, port: Port, key: Hashable = None, code: Code | None = None
+    ) -> Place:
         if value in self._places:
             return self._places[value]
         blob = self._unit.constants[value - self._inputs].data
@@ -144,7 +146,9 @@ class Body:
             operand = stage.operands[overwritten[result]] if result in overwritten else None
             self._make_room(first + result, port, operand)
         spent = [self._arena.take(function.code.executable.temporary_size)]
-        places = [self._bind(each, stage, function, first, spent) for each in function.code.operands]
+        places = [
+            self._bind(each, stage, function, first, spent) for each in function.code.operands
+        ]
         self._source.need("operands", len(places))
         self.lines.append(f"STAGE({function.name}, {', '.join(map(str, places))});")
         made = range(first, first + len(function.results))

@@ -56,7 +56,12 @@ class Toolchain:
         command = [self._home / "zig", tool, *arguments]
         try:
             done = subprocess.run(
-                command, input=source, capture_output=True, cwd=self.folder, env=environment
+                command,
+                input=source,
+                capture_output=True,
+                cwd=self.folder,
+                env=environment,
+                check=False,
             )
         except OSError as error:
             raise ToolchainError(f"Cannot run {command[0]}: {error.strerror}.") from None
@@ -103,7 +108,8 @@ class Toolchain:
             file.writelines(parts)
         flags = "al" if self.architecture == "x86_64" else "a"
         source = (
-            f'.section .lrodata,"{flags}",%progbits\n.balign 64\n.globl {symbol}\n.hidden {symbol}\n'
+            f'.section .lrodata,"{flags}",%progbits\n.balign 64\n'
+            f".globl {symbol}\n.hidden {symbol}\n"
             f'{symbol}:\n.incbin "constants"\n.byte 0\n.section .note.GNU-stack,"",%progbits\n'
         )
         self._clang("-xassembler", "-", "-o", "constants.o", source=source.encode())

@@ -180,7 +180,9 @@ def build(folder, cases, targets=None, **settings):
 
 
 def run(*command, **more):
-    done = subprocess.run(list(map(str, command)), capture_output=True, timeout=120, **more)
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, timeout=120, check=False, **more
+    )
     assert done.returncode == 0, (done.stdout[-2000:] + done.stderr).decode(errors="replace")
     return done.stdout
 
@@ -213,7 +215,9 @@ def build_sanitized(listed, output, sanitizers, targets=None, **settings):
 
 def without_randomization(program):
     """gcc 12's sanitizers fail to start in some of the address spaces of newer kernels."""
-    can = subprocess.run(["setarch", "-R", "true"], capture_output=True).returncode == 0
+    can = (
+        subprocess.run(["setarch", "-R", "true"], capture_output=True, check=False).returncode == 0
+    )
     return ("setarch", "-R", program) if can else (program,)
 
 
