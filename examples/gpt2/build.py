@@ -11,6 +11,7 @@ import model
 from jax.sharding import PartitionSpec as P
 
 import prejit
+from prejit.compiler.backends import missing_toolchain
 from prejit.reports import text
 
 TARGETS = ["cpu:x86-64-v2:2", "cpu:x86-64-v3:2", "cuda:h100:4", "tpu:v5e:2x2"]
@@ -61,6 +62,15 @@ def programs(size: model.Size, prompts: Sequence[int], context: int) -> list[pre
     return [*prefills, decode]
 
 
+def installed(targets: Sequence[str]) -> list[str]:
+    """The targets whose compilers are installed. Says which are left out."""
+    missing = {each: missing_toolchain(prejit.Target.parse(each).platform) for each in targets}
+    for target, install in missing.items():
+        if install:
+            print(f"Leaving out {target}, whose compiler is not installed: {install}")
+    return [target for target in targets if not missing[target]]
+
+
 def main() -> None:
     """Runs the command."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -73,7 +83,7 @@ def main() -> None:
     os.chdir(os.environ.get("BUILD_WORKING_DIRECTORY", "."))  # Where `bazel run` was typed.
     try:
         listed = programs(size_of(flags.model), flags.prompts, flags.context)
-        bundle = prejit.build(listed, flags.target or TARGETS)
+        bundle = prejit.build(listed, flags.target or installed(TARGETS))
         bundle.save(flags.output)
     except prejit.Error as error:
         sys.exit(str(error))

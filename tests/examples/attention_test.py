@@ -10,10 +10,12 @@ import prejit
 from prejit import runtime
 from prejit.ir import mlir
 from tests.support import process
+from tests.support.toolchains import needs_libtpu
 
 PROGRAM = Path(__file__).parents[2] / "examples/attention/program.py"
 
 
+@needs_libtpu
 def test_the_tpu_links_the_pallas_kernel_and_the_others_plain_jax(tmp_path):
     example = runpy.run_path(str(PROGRAM))
     commands = [line.split() for line in example["__doc__"].splitlines() if "--output" in line]
@@ -28,6 +30,10 @@ def test_the_tpu_links_the_pallas_kernel_and_the_others_plain_jax(tmp_path):
         )
     assert has_kernel == {"cpu:": False, "cuda": False, "tpu:": True}
 
+
+def test_the_cpu_computes_what_either_attention_does():
+    example = runpy.run_path(str(PROGRAM))
+    bundle = prejit.build([example["model"], example["plain"]], "cpu")
     rng = np.random.default_rng(0)
     weights, x = (rng.normal(0, 0.2, example[n].shape).astype("f4") for n in ("weights", "QKV"))
     result = runtime.load(bundle, target="cpu")(weights, x)

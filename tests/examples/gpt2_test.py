@@ -8,11 +8,13 @@ import pytest
 
 import prejit
 from tests.support import process
+from tests.support.toolchains import buildable
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "gpt2"
 MODEL = "distilbert/distilgpt2"
 PROMPTS = ["The capital of France is", "One, two, three, four, five, six, seven,"]
 COUNT = 10
+TARGETS = buildable("cpu:x86-64-v2:2", "cpu:x86-64-v3:2", "cuda:h100:4", "tpu:v5e:2x2")
 
 # It uses no cache: each token comes from the whole text so far, on one device.
 REFERENCE = """
@@ -64,7 +66,7 @@ def expected():
 
 def test_one_bundle_has_every_target_and_no_weights(bundle):
     opened = prejit.Bundle.open(bundle)
-    assert opened.targets == ("cpu:x86-64-v2:2", "cpu:x86-64-v3:2", "cuda:h100:4", "tpu:v5e:2x2")
+    assert opened.targets == tuple(TARGETS)
     assert [name for name, _ in opened.manifest.signatures] == ["decode", "prefill", "prefill"]
     assert bundle.stat().st_size < 50e6
 
