@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from prejit.compat.schemas import Message
-from prejit.compiler.native import syntax, thunks
+from prejit.compiler.native import products, syntax, thunks
 from prejit.compiler.native.executable import Executable, UnsupportedError, dtype_of, strides
 from prejit.compiler.native.source import Bytes, Source
 
@@ -119,10 +119,13 @@ class Code:
         """Writes the thunks of a `ThunkSequenceProto`, in order."""
         for thunk in sequence.thunks:
             field = thunk.WhichOneof("impl") or thunk.kind
+            kind = field.removesuffix("_thunk")
+            if kind == "custom_call" and thunk.custom_call_thunk.target_name == products.TARGET:
+                kind = "product"
             instruction = self.executable.instructions.get(thunk.info.op_name)
             self.instruction, self._taken = instruction, {}
             try:
-                if (emit := _emitters().get(kind := field.removesuffix("_thunk"))) is None:
+                if (emit := _emitters().get(kind)) is None:
                     name = getattr(instruction, "custom_call_target", "") or thunk.kind or kind
                     raise UnsupportedError(f"it cannot run {name}")
                 if kind != "kernel":
