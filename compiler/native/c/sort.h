@@ -1,0 +1,34 @@
+// Sorting, and the largest k of each row.
+#ifndef PREJIT_SORT_H_
+#define PREJIT_SORT_H_
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "pool.h"
+
+// One of XLA's comparators. `values` points to two elements of each operand in turn.
+typedef void prejit_comparator(bool* less, const void* options, const void** values, void* buffers,
+                               void* status, void* counters);
+
+// Each operand is an array [outer][length][inner], to be sorted along the middle axis.
+typedef struct {
+  int64_t outer, length, inner;
+  int operand_count;
+  const uint8_t* sizes;  // Of each operand's elements, in bytes.
+  // NULL for one operand of integers, whose order is that of (bits ^ flip), unsigned.
+  prejit_comparator* comparator;
+  uint64_t flip;
+  int64_t work_size;  // For each thread: length * (8 + the largest size, or 8 if that is more).
+} prejit_sort_plan;
+
+// Sorts in place, and keeps equal elements in their order.
+void prejit_sort(prejit_pool* pool, const prejit_sort_plan* plan, char* const* operands,
+                 char* work);
+
+// The order is total, with -NaN < -0 < +0 < +NaN, and the lower index wins a tie. The values are
+// float32. `work` has 8k bytes for each thread, rounded up to a multiple of 64.
+void prejit_top_k(prejit_pool* pool, int64_t rows, int64_t length, int64_t k, const void* values,
+                  void* largest, void* indices, void* work);
+
+#endif  // PREJIT_SORT_H_

@@ -1,0 +1,66 @@
+"""Sorts, and the largest k of each row."""
+
+import math
+
+from prejit.compat import schemas
+from prejit.compat.schemas import Message
+from prejit.compiler.native.code import Buffer, Code, UnsupportedError
+
+_LONGEST = 2**32 - 1  # c/sort.c counts in 32 bits.
+_SHORTEST_RADIX_SORT = 64
+
+
+def emit_sort(thunk: Message, code: Code) -> None:
+    """Sorts the operands in place. The sort is stable whether or not it need be."""
+    operands = [code.buffer(each) for each in thunk.inputs_shapes]
+    first = operands[0]
+    count, length = math.prod(first.shape), first.shape[thunk.dimension]
+    if not count or length == 1:
+        return
+    if length > _LONGEST:
+        raise UnsupportedError(f"it sorts {length:,} elements, and the limit is {_LONGEST:,}")
+    sizes = [each.size / count for each in operands]
+    if any(size not in (1, 2, 4, 8, 16) for size in sizes):
+        raise UnsupportedError("it sorts elements that are packed into parts of bytes")
+    inner = first.strides[thunk.dimension]
+    flip = _integer_order(thunk, operands) if length >= _SHORTEST_RADIX_SORT else None
+    if flip is None:
+        order = f".comparator = (prejit_comparator*){code.symbol(thunk.comparator_name)}"
+    else:
+        order = f".flip = {flip:#x}u"
+    work = -(-length * (8 + int(max(8, *sizes))) // 64) * 64
+    code.use("sort.c")
+    table = code.define("uint8_t[]", "{" + ", ".join(f"{size:.0f}" for size in sizes) + "}")
+    plan = code.define(
+        "prejit_sort_plan",
+        f"{{.outer = {count // length // inner}, .length = {length}, .inner = {inner}, "
+        f".operand_count = {len(operands)}, .sizes = {table}, {order}, .work_size = {work}}}",
+    )
+    pointers = ", ".join(each.pointer for each in operands)
+    space = code.scratch(work) if count == length else code.thread_scratch(work)
+    code.line(f"prejit_sort(run->pool, &{plan}, (char*[]){{{pointers}}}, {space});")
+
+
+def _integer_order(thunk: Message, operands: list[Buffer]) -> int | None:
+    """For a plain sort of integers, the bits to flip so that they sort upwards as unsigned ones."""
+    dtype = operands[0].dtype
+    plain = len(operands) == 1 and thunk.direction.contains_value
+    if not plain or dtype.removeprefix("u") not in ("int8", "int16", "int32", "int64"):
+        return None
+    sign = 1 << int(dtype.removeprefix("u").removeprefix("int")) - 1
+    flip = 0 if dtype.startswith("u") else sign
+    orders = {"ASCENDING": flip, "DESCENDING": flip ^ (2 * sign - 1)}
+    return orders.get(schemas.enum_name(thunk.direction, "value"))
+
+
+def emit_top_k(thunk: Message, code: Code) -> None:
+    """XLA makes this thunk for rows of float32, and sorts any others."""
+    rows, length, k = thunk.batch_size, thunk.input_size, thunk.k
+    if not rows or not k:
+        return
+    if thunk.values_buffer.size != 4 * rows * length:
+        raise UnsupportedError("it takes the largest elements of a type other than float32")
+    code.use("sort.c")
+    buffers = map(code.pointer, (thunk.values_buffer, thunk.output_buffer, thunk.indices_buffer))
+    work = code.thread_scratch(-(-k // 8) * 64)
+    code.line(f"prejit_top_k(run->pool, {rows}, {length}, {k}, {', '.join(buffers)}, {work});")
