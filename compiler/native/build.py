@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -28,6 +27,7 @@ from prejit.runtime.format.bundle import Blobs
 from prejit.runtime.format.records import Signature
 from prejit.runtime.io.files import StrPath, path_text, write_atomically
 from prejit.runtime.io.threads import cores
+from prejit.runtime.native.elf import seal
 
 _FILE = re.compile(r"(?:lib)?(.*)\.(a|so)(?:(?<=so)(?:\.\d+)+)?", re.DOTALL)
 _PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
@@ -102,8 +102,7 @@ def build_native(
             ) from error
         with write_atomically(header) as declarations, write_atomically(path) as library:
             declarations.write(texts.pop(f"{prefix}.h").encode())
-            with open(built, "rb") as file:
-                shutil.copyfileobj(file, library)
+            library.write(seal(built.read_bytes()) if is_shared else built.read_bytes())
     for name, text in texts.items() if sources is not None else ():
         with write_atomically(os.path.join(path_text(sources or "."), name)) as source:
             source.write(text.encode())

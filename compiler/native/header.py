@@ -156,7 +156,8 @@ def _structures(prefix: str, call: Call) -> Iterator[str]:
             yield f"  {'const ' * (role == 'arguments')}{each.dtype.c}* {name};  {remark}"
         if not arrays:
             yield "  char unused;  // C has no empty structures."
-        yield f"}} {_type(prefix, call, role)};\n"
+        yield f"}} {_type(prefix, call, role)};"
+        yield f"enum {{ {prefix}_{role[:-1]}_count_{call.name} = {len(arrays)} }};\n"
 
 
 def _fields(role: str, arrays: Sequence[Array]) -> list[str]:

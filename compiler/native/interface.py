@@ -13,8 +13,8 @@ from prejit.errors import UsageError
 from prejit.runtime.calls.dtypes import stored_type, type_text
 from prejit.runtime.format import codec
 from prejit.runtime.format.records import Leaf, Signature
+from prejit.runtime.native.elf import ABI
 
-ABI_VERSION = 1
 
 
 class Array(NamedTuple):
@@ -99,7 +99,8 @@ def description(
         }
 
     whole = {
-        "abi": ABI_VERSION,
+        "crc32": "00000000",  # Filled in once a shared library is linked.
+        "abi": ABI,
         "prefix": prefix,
         "architecture": levels[0].architecture,
         "targets": [level.name for level in levels],

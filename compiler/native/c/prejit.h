@@ -2,6 +2,7 @@
 #ifndef PREJIT_ABI_VERSION
 #define PREJIT_ABI_VERSION 1
 
+#include <stddef.h>
 #include <stdint.h>
 
 // What a library's functions return.
@@ -61,6 +62,10 @@ typedef struct prejit_tensor {
   int64_t* strides;  // In elements. NULL means row-major.
   uint64_t byte_offset;
 } prejit_tensor;
+
+// The position of a leaf among a signature's arguments or results, given the typed call's structure
+// and one of its fields.
+#define PREJIT_POSITION(structure, field) (offsetof(structure, field) / sizeof(void*))
 
 // Scratch memory, threads and bound arguments. One thread at a time may use a session, and any
 // number of sessions may run at once.
