@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from prejit.errors import Error
 
-# With these, XLA writes no x86 intrinsic, and vectorizes for registers as wide as Neon's.
-PORTABLE_OPTIONS = (
-    ("xla_cpu_enable_platform_dependent_math", False),
-    ("xla_cpu_prefer_vector_width", 128),
-)
+_OPTIONS: dict[str, bool | int | str] = {
+    "xla_cpu_enable_platform_dependent_math": False,  # No x86 intrinsics.
+    "xla_cpu_prefer_vector_width": 128,  # As wide as Neon's registers.
+    "xla_dump_emitter_re": "llvm",
+}
+RESERVED_OPTIONS = frozenset((*_OPTIONS, "xla_dump_to"))
 
 _LAYOUT = "e-m:e-p270:32:32-p271:32:32-p272:64:64-i64:64-i128:128-f80:128-n8:16:32:64-S128"
 _X86_64 = 'target triple = "x86_64-unknown-linux-gnu"', f'target datalayout = "{_LAYOUT}"'
@@ -90,9 +91,9 @@ _FORMATS = {
 }
 
 
-def dump_options(folder: Path) -> tuple[tuple[str, str], ...]:
-    """The XLA options that write a compilation's LLVM IR into a folder."""
-    return ("xla_dump_to", str(folder)), ("xla_dump_emitter_re", "llvm")
+def dump_options(folder: Path) -> tuple[tuple[str, bool | int | str], ...]:
+    """The XLA options that write into a folder the LLVM IR that `portable` can read."""
+    return *_OPTIONS.items(), ("xla_dump_to", str(folder))
 
 
 def dumped(folder: Path) -> list[str]:
