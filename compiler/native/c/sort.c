@@ -45,9 +45,15 @@ static inline bool precedes(const line* l, uint32_t i, uint32_t j) {
     l->compared[2 * operand] = element_at(l, operand, i);
     l->compared[2 * operand + 1] = element_at(l, operand, j);
   }
+#if PREJIT_COMPARATOR_RETURNS
+  return l->plan->comparator(l->compared);
+#else
+  typedef void computation(bool* result, void* options, const void** values, void* buffers,
+                           void* status, void* counters);
   bool less;
-  l->plan->comparator(&less, NULL, l->compared, NULL, NULL, NULL);
+  ((computation*)(void (*)(void))l->plan->comparator)(&less, NULL, l->compared, NULL, NULL, NULL);
   return less;
+#endif
 }
 
 // Sorts n indices into `to`. Both arrays start with the same ones. A comparator that is no ordering

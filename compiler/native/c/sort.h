@@ -7,9 +7,9 @@
 
 #include "pool.h"
 
-// One of XLA's comparators. `values` points to two elements of each operand in turn.
-typedef void prejit_comparator(bool* less, const void* options, const void** values, void* buffers,
-                               void* status, void* counters);
+// One of XLA's comparators. `values` points to two elements of each operand in turn. For a release
+// whose comparators return nothing, compile sort.c with PREJIT_COMPARATOR_RETURNS=0.
+typedef bool prejit_comparator(const void** values);
 
 // Each operand is an array [outer][length][inner], to be sorted along the middle axis.
 typedef struct {

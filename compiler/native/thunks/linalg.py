@@ -215,7 +215,7 @@ def _match(
     """The number of items and the size for each letter, if the buffers have these forms."""
     types = {"T": dtype, "R": _REAL.get(dtype, dtype), "C": _COMPLEX.get(dtype, dtype)}
     sizes: dict[str, int] = {}
-    batches = set()
+    leading = set()
     for form, buffer in zip(forms, buffers, strict=True):
         kind, letters = form.strip("=]?").split("[")
         rank = len(buffer.shape) - len(letters)
@@ -223,11 +223,11 @@ def _match(
             return None
         if not batches.has_order(buffer, [*range(rank), *reversed(range(rank, len(buffer.shape)))]):
             return None
-        batches.add(buffer.shape[:rank])
+        leading.add(buffer.shape[:rank])
         for letter, size in zip(letters, buffer.shape[rank:], strict=True):
             if sizes.setdefault(letter, size) != size:
                 return None
-    return (math.prod(batches.pop()), sizes) if len(batches) == 1 else None
+    return (math.prod(leading.pop()), sizes) if len(leading) == 1 else None
 
 
 def _attributes(config: str) -> dict[str, int]:

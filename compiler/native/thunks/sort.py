@@ -1,8 +1,9 @@
 """Sorts, and the largest k of each row."""
 
 import math
+from importlib.metadata import version
 
-from prejit.compat import schemas
+from prejit.compat import releases, schemas
 from prejit.compat.schemas import Message
 from prejit.compiler.native.code import Buffer, Code, UnsupportedError
 
@@ -29,7 +30,7 @@ def emit_sort(thunk: Message, code: Code) -> None:
     else:
         order = f".flip = {flip:#x}u"
     work = -(-length * (8 + int(max(8, *sizes))) // 64) * 64
-    code.use("sort.c")
+    _use(code)
     table = code.define("uint8_t[]", "{" + ", ".join(f"{size:.0f}" for size in sizes) + "}")
     plan = code.define(
         "prejit_sort_plan",
@@ -60,7 +61,12 @@ def emit_top_k(thunk: Message, code: Code) -> None:
         return
     if thunk.values_buffer.size != 4 * rows * length:
         raise UnsupportedError("it takes the largest elements of a type other than float32")
-    code.use("sort.c")
+    _use(code)
     buffers = map(code.pointer, (thunk.values_buffer, thunk.output_buffer, thunk.indices_buffer))
     work = code.thread_scratch(-(-k // 8) * 64)
     code.line(f"prejit_top_k(run->pool, {rows}, {length}, {k}, {', '.join(buffers)}, {work});")
+
+
+def _use(code: Code) -> None:
+    returns = releases.numbers(version("jaxlib")) >= (0, 12, 1)
+    code.use("sort.c", PREJIT_COMPARATOR_RETURNS=int(returns))
