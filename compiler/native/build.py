@@ -143,7 +143,7 @@ def _assemble(
     constants, blobs = Constants(), Blobs()
     for each in variants:
         blobs.include(each.blobs)
-    weights = stages.Weights(blobs, constants.add)
+    weights = stages.Weights(blobs, constants)
     texts, in_place = {}, []
     for at, (level, variant) in enumerate(ranked):
         if [u.signature for u in _in_order(variant)] != [u.signature for u in _in_order(best)]:
@@ -199,7 +199,7 @@ def _write_functions(
     for unit in units:
         for stage in unit.stages:
             key = unit.modules[stage.kernel][:3]
-            own = stages.constant_parameters(unit, stage, variant.compiled[key].binary.parameters)
+            own = stages.constant_parameters(unit, stage)
             constant[key] = constant.get(key, own) & own
     functions: dict[tuple[Any, ...], stages.Function] = {}
     bodies = []
@@ -234,4 +234,4 @@ def _write_stage(
     code = Code(executable, source, symbols, constant_parameters)
     code.emit(executable.thunks)
     source.add_function(name, "One of XLA's executables.", code.lines)
-    return stages.Function(name, code, binary.parameters, binary.results, binary.aliases)
+    return stages.Function(name, code, binary.results, binary.aliases)

@@ -16,9 +16,11 @@ def statement(dtype: str, shape: Sequence[int], to: Side, source: Side) -> str:
     axes: list[tuple[int, int, int]] = []
     by_destination = sorted(zip(shape, to[1], source[1], strict=True), key=lambda axis: -axis[1])
     for size, written, read in by_destination:
+        if size == 1:
+            continue
         if axes and axes[-1][2] == size * read:
             axes[-1] = axes[-1][0] * size, written, read
-        elif size > 1:
+        else:
             axes.append((size, written, read))
     if len(axes) < 2 or 0 in shape:
         return f"prejit_move({to[0]}, {source[0]}, {element.size(math.prod(shape))});"

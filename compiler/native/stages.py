@@ -5,46 +5,59 @@ and so one function.
 """
 
 import math
-import re
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from prejit.compiler.link.objects import Unit
-from prejit.compiler.native import copying, dtypes, syntax
+from prejit.compiler.native import dtypes, syntax
 from prejit.compiler.native.code import Code, Operand, Place
-from prejit.compiler.native.executable import UnsupportedError, strides
-from prejit.compiler.native.source import Bytes, Source
+from prejit.compiler.native.executable import UnsupportedError
+from prejit.compiler.native.source import Constants, Source
 from prejit.runtime.format.bundle import Blobs
-from prejit.runtime.format.records import Port, Stage
+from prejit.runtime.format.records import Constant, Port, Stage
 
 _CONSTANTS, _TEMPORARIES, _LEAVES = 0, 1, 2  # Positions among a signature's buffers.
 
 
 class Function(NamedTuple):
-    """The C function for one executable. The last three fields are those of `records.Kernel`."""
+    """The C function for one executable. The last two fields are those of `records.Kernel`."""
 
     name: str
     code: Code
-    parameters: tuple[Port, ...]
     results: tuple[Port, ...]
     aliases: tuple[tuple[int, int], ...]
+
+
+class _Step(NamedTuple):
+    """A stage, with its position in the plan and the values that it reads and makes."""
+
+    number: int
+    operands: tuple[int, ...]
+    results: range
+    function: Function
+
+    def size(self, value: int) -> int:
+        port = self.function.results[value - self.results.start]
+        return dtypes.BY_NAME[port.dtype].size(math.prod(port.shape))
 
 
 class Weights:
     """Stores the arrays that programs close over, each when it is first asked for."""
 
-    def __init__(self, blobs: Blobs, store: Callable[[Bytes], int]) -> None:
-        self._blobs, self._store = blobs, store
+    def __init__(self, blobs: Blobs, constants: Constants) -> None:
+        self._blobs, self._constants = blobs, constants
         self._offsets: dict[Hashable, int] = {}
 
-    def offset(self, blob: str, dtype: str, key: Hashable, code: Code | None) -> int:
-        """Where an array is among the constants, in the form that `code` knows by `key`."""
-        identity = blob, dtype, None if code is None or key is None else (code.level, key)
-        if identity not in self._offsets:
-            data = dtypes.pack(memoryview(self._blobs.view(blob)), dtypes.BY_NAME[dtype].bits)
-            packed = data if code is None or key is None else code.packs[key](data)
-            self._offsets[identity] = self._store(packed)
-        return self._offsets[identity]
+    def offset(self, array: Constant, code: Code, packing: Hashable) -> int:
+        """Where an array is among the constants: as it is, or in one of the forms of `code`."""
+        key = array, None if packing is None else (code.level, packing)
+        if key not in self._offsets:
+            data = self._blobs.view(array.data)
+            data = dtypes.pack(memoryview(data), dtypes.BY_NAME[array.dtype].bits)
+            packed = data if packing is None else code.packs[packing](data)
+            self._offsets[key] = self._constants.add(packed)
+        return self._offsets[key]
 
 
 class _Arena:
@@ -70,7 +83,7 @@ class _Arena:
 
 
 class Body:
-    """The statements of one signature at one level.
+    """The statements of one signature at one level. Values are numbered as in `records.Plan`.
 
     Attributes:
         lines: The statements.
@@ -83,145 +96,104 @@ class Body:
         self.lines: list[str] = []
         self.in_place = [-1] * len(unit.outputs)
         self._unit, self._source, self._weights = unit, source, weights
-        self._inputs = len(unit.declared_inputs)
-        self._given = self._inputs + len(unit.constants)
+        self._constants = _constant_values(unit)
+        self._inputs, self._first_made = self._constants.start, self._constants.stop
         self._arena = _Arena()
         self._places = {value: Place(_LEAVES + value) for value in range(self._inputs)}
-        self._made: dict[int, Port] = {}
         self._last_use = {v: at for at, stage in enumerate(unit.stages) for v in stage.operands}
         self._outputs: dict[int, list[int]] = {}
         for at, value in enumerate(unit.outputs):
             self._outputs.setdefault(value, []).append(at)
-        self._heirs: dict[int, int] = {}
-        steps = []
+        steps, first = [], self._first_made
         for at, stage in enumerate(unit.stages):
-            function, first = functions[stage.kernel], self._given + len(self._made)
-            self._made.update(enumerate(function.results, first))
-            self._find_heirs(at, stage, function, first)
-            steps.append((at, stage, function, first))
+            function = functions[stage.kernel]
+            results = range(first, first := first + len(function.results))
+            steps.append(_Step(at, stage.operands, results, function))
+        self._heirs = {value: heir for step in steps for value, heir in self._find_heirs(step)}
         for step in steps:
-            self._run(*step)
+            self._run(step)
         source.need("temporaries", self._arena.size)
 
-    def _find_heirs(self, at: int, stage: Stage, function: Function, first: int) -> None:
-        """Notes each result that can take over the memory of the operand that it overwrites."""
-        for parameter, result in function.aliases:
-            value, port = stage.operands[parameter], function.parameters[parameter]
-            is_spent = self._last_use[value] == at and stage.operands.count(value) == 1
-            is_kept = value in self._outputs or self._inputs <= value < self._given
-            if is_spent and not is_kept and self._strides_of(value, port) == _strides(port):
-                self._heirs[value] = first + result
+    def _find_heirs(self, step: _Step) -> Iterator[tuple[int, int]]:
+        """Each operand that nothing else needs, and the result that can take over its memory."""
+        uses = Counter(step.operands)
+        for parameter, result in step.function.aliases:
+            value = step.operands[parameter]
+            is_kept = value in self._outputs or value in self._constants
+            if self._last_use[value] == step.number and uses[value] == 1 and not is_kept:
+                yield value, step.results[result]
 
-    def _strides_of(self, value: int, port: Port) -> tuple[int, ...]:
-        return _strides(self._made[value]) if value in self._made else _row_major(port)
+    def _run(self, step: _Step) -> None:
+        function = step.function
+        overwritten = {result: step.operands[parameter] for parameter, result in function.aliases}
+        for at, value in enumerate(step.results):
+            self._make_room(step, value, overwritten.get(at))
+        temporaries = self._arena.take(function.code.executable.temporary_size)
+        places = [self._bind(step, each, temporaries) for each in function.code.operands]
+        self._source.need("operands", len(places))
+        self.lines.append(f"STAGE({function.name}, {', '.join(map(str, places))});")
+        self._arena.release(temporaries)
+        for value in step.results:
+            for output in self._outputs.get(value, [])[1:]:
+                self._copy(self._output(output), self._places[value], step.size(value))
+        for value in dict.fromkeys((*step.operands, *step.results)):
+            is_spent = self._last_use.get(value, step.number) == step.number
+            if is_spent and value >= self._first_made and value not in self._heirs:
+                self._arena.release(self._places[value])
 
-    def _final_output(self, value: int) -> int | None:
-        """The result of the signature whose memory a value can be made in."""
-        while value in self._heirs:
-            value = self._heirs[value]
-        port = self._made[value]
-        is_output = value in self._outputs and _strides(port) == _row_major(port)
-        return self._outputs[value][0] if is_output else None
+    def _make_room(self, step: _Step, value: int, operand: int | None) -> None:
+        """Places a result, and puts there the operand that the stage will overwrite, if any."""
+        inherits = operand is not None and self._heirs.get(operand) == value
+        if inherits and operand is not None and operand >= self._first_made:
+            self._places[value] = self._places[operand]
+            return
+        last = value
+        while last in self._heirs:
+            last = self._heirs[last]
+        output = self._outputs[last][0] if last in self._outputs else None
+        place = self._arena.take(step.size(value)) if output is None else self._output(output)
+        self._places[value] = place
+        if operand is not None:
+            self._copy(place, self._place(step, operand), step.size(value))
+            if inherits and output is not None:
+                self.in_place[output] = operand
+
+    def _bind(self, step: _Step, operand: Operand, temporaries: Place) -> Place:
+        if operand.kind == "parameter":
+            return self._place(step, step.operands[operand.number], operand.packing)
+        if operand.kind == "result":
+            return self._places[step.results[operand.number]]
+        return temporaries if operand.kind == "temporaries" else Place(_CONSTANTS)
+
+    def _place(self, step: _Step, value: int, packing: Hashable = None) -> Place:
+        if value not in self._constants:
+            return self._places[value]
+        array = self._unit.constants[value - self._inputs]
+        return Place(_CONSTANTS, self._weights.offset(array, step.function.code, packing))
 
     def _output(self, at: int) -> Place:
         return Place(_LEAVES + self._inputs + at)
 
-    def _place(
-        self, value: int, port: Port, key: Hashable = None, code: Code | None = None
-    ) -> Place:
-        if value in self._places:
-            return self._places[value]
-        blob = self._unit.constants[value - self._inputs].data
-        return Place(_CONSTANTS, self._weights.offset(blob, port.dtype, key, code))
-
-    def _copy(self, port: Port, to: Place, to_strides: Sequence[int], value: int) -> None:
-        source = self._place(value, port).pointer, self._strides_of(value, port)
-        if _size(port) and source[0] != to.pointer:
-            side = to.pointer, to_strides
-            self.lines.append(copying.statement(port.dtype, port.shape, side, source))
-
-    def _run(self, at: int, stage: Stage, function: Function, first: int) -> None:
-        overwritten = {result: parameter for parameter, result in function.aliases}
-        for result, port in enumerate(function.results):
-            operand = stage.operands[overwritten[result]] if result in overwritten else None
-            self._make_room(first + result, port, operand)
-        spent = [self._arena.take(function.code.executable.temporary_size)]
-        places = [
-            self._bind(each, stage, function, first, spent) for each in function.code.operands
-        ]
-        self._source.need("operands", len(places))
-        self.lines.append(f"STAGE({function.name}, {', '.join(map(str, places))});")
-        made = range(first, first + len(function.results))
-        for value in made:
-            port = self._made[value]
-            for output in self._outputs.get(value, ()):
-                self._copy(port, self._output(output), _row_major(port), value)
-        for value in dict.fromkeys((*stage.operands, *made)):
-            if value in self._made and self._last_use.get(value, at) == at:
-                spent += [] if value in self._heirs else [self._places[value]]
-        for place in spent:
-            self._arena.release(place)
-
-    def _make_room(self, value: int, port: Port, operand: int | None) -> None:
-        """Places a result, and puts there the operand that the stage will overwrite, if any."""
-        inherits = operand is not None and self._heirs.get(operand) == value
-        if inherits and operand in self._made:
-            self._places[value] = self._places[operand]
-            return
-        output = self._final_output(value)
-        place = self._arena.take(_size(port)) if output is None else self._output(output)
-        self._places[value] = place
-        if operand is not None:
-            self._copy(port, place, _strides(port), operand)
-            if inherits and output is not None:
-                self.in_place[output] = operand
-
-    def _bind(
-        self, operand: Operand, stage: Stage, function: Function, first: int, spent: list[Place]
-    ) -> Place:
-        """Where one of a stage's buffers is. `spent` is its temporary memory."""
-        if operand.kind == "constants":
-            return Place(_CONSTANTS)
-        if operand.kind == "temporaries":
-            return spent[0]
-        if operand.kind == "result":
-            return self._places[first + operand.number]
-        value, port = stage.operands[operand.number], function.parameters[operand.number]
-        if self._strides_of(value, port) == _strides(port):
-            return self._place(value, port, operand.packing, function.code)
-        spent.append(self._arena.take(_size(port)))
-        self._copy(port, spent[-1], _strides(port), value)
-        return spent[-1]
+    def _copy(self, to: Place, source: Place, size: int) -> None:
+        self.lines.append(f"prejit_move({to.pointer}, {source.pointer}, {size});")
 
 
-def constant_parameters(unit: Unit, stage: Stage, ports: Sequence[Port]) -> set[int]:
-    """The parameters for which a stage passes a constant, in the layout that it is stored in."""
-    constants = range(len(unit.declared_inputs), len(unit.declared_inputs) + len(unit.constants))
-    return {
-        at
-        for at, (value, port) in enumerate(zip(stage.operands, ports, strict=True))
-        if value in constants and _strides(port) == _row_major(port)
-    }
+def constant_parameters(unit: Unit, stage: Stage) -> set[int]:
+    """The parameters for which a stage passes a constant."""
+    constants = _constant_values(unit)
+    return {at for at, value in enumerate(stage.operands) if value in constants}
+
+
+def _constant_values(unit: Unit) -> range:
+    return range(len(unit.declared_inputs), len(unit.declared_inputs) + len(unit.constants))
 
 
 def check_port(port: Port) -> None:
-    """Refuses a parameter or a result that is not a dense array of a known type."""
+    """Refuses a parameter or a result that is not a row-major array of a known type."""
     if port.dtype not in dtypes.BY_NAME:
         raise UnsupportedError(f"it has no arrays of the type {port.dtype}")
     bits = dtypes.BY_NAME[port.dtype].bits
-    packing = rf":E\({bits}\)" if bits < 8 else ""
-    if not re.fullmatch(rf"\{{[\d,]*{packing}\}}", port.layout) and math.prod(port.shape) > 1:
+    order = ",".join(map(str, reversed(range(len(port.shape)))))
+    packing = f":E({bits})" if bits < 8 else ""
+    if port.layout != f"{{{order}{packing}}}" and math.prod(port.shape) > 1:
         raise UnsupportedError(f"it cannot pass an array of {port.dtype} as {port.layout}")
-
-
-def _size(port: Port) -> int:
-    return dtypes.BY_NAME[port.dtype].size(math.prod(port.shape))
-
-
-def _strides(port: Port) -> tuple[int, ...]:
-    order = re.findall(r"\d+", port.layout.partition(":")[0])
-    return strides(port.shape, list(map(int, order)))
-
-
-def _row_major(port: Port) -> tuple[int, ...]:
-    return strides(port.shape, range(len(port.shape))[::-1])

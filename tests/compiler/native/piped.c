@@ -14,11 +14,10 @@ int main(int argc, char** argv) {
     if (i < arguments && fread(buffers[i], 1, size, stdin) != size) return 1;
   }
   prejit_session* session;
-  if (model_open(3, &session) ||
-      model_invoke(session, atoi(argv[1]), buffers, buffers + arguments)) {
-    fprintf(stderr, "%s\n", model_error(session));
-    return 1;
-  }
+  int status = model_open(3, &session);
+  if (!status) status = model_invoke(session, atoi(argv[1]), buffers, buffers + arguments);
+  fprintf(stderr, "%s\n", status ? model_error(session) : model_target(session));
+  if (status) return status;
   model_close(session);
   for (int i = 0; i < count; i++) {
     if (i >= arguments) fwrite(buffers[i], 1, atol(argv[3 + i]), stdout);

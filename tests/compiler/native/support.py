@@ -179,10 +179,13 @@ def build(folder, cases, targets=None, **settings):
     return Library(made, cases)
 
 
+def attempt(*command, **more):
+    listed = list(map(str, command))
+    return subprocess.run(listed, capture_output=True, timeout=120, check=False, **more)
+
+
 def run(*command, **more):
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, timeout=120, check=False, **more
-    )
+    done = attempt(*command, **more)
     assert done.returncode == 0, (done.stdout[-2000:] + done.stderr).decode(errors="replace")
     return done.stdout
 
