@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from prejit.compat.schemas import Message
-from prejit.compiler.native import products, syntax, thunks
+from prejit.compiler.native import rewriting, syntax, thunks
 from prejit.compiler.native.executable import Executable, UnsupportedError, dtype_of, strides
 from prejit.compiler.native.source import Bytes, Source
 
@@ -120,8 +120,8 @@ class Code:
         for thunk in sequence.thunks:
             field = thunk.WhichOneof("impl") or thunk.kind
             kind = field.removesuffix("_thunk")
-            if kind == "custom_call" and thunk.custom_call_thunk.target_name == products.TARGET:
-                kind = "product"
+            if kind == "custom_call":
+                kind = rewriting.EMITTERS.get(thunk.custom_call_thunk.target_name, kind)
             instruction = self.executable.instructions.get(thunk.info.op_name)
             self.instruction, self._taken = instruction, {}
             try:

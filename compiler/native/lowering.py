@@ -18,7 +18,7 @@ from prejit.compiler.link import linker, migration, objects
 from prejit.compiler.link.locations import Sources
 from prejit.compiler.link.objects import Module, Object, Unit
 from prejit.compiler.link.results import BuildError, TargetResult
-from prejit.compiler.native import code, products
+from prejit.compiler.native import code, rewriting
 from prejit.compiler.native.executable import UnsupportedError
 from prejit.compiler.options import OptionSet
 from prejit.compiler.target import Target, catalogue
@@ -141,7 +141,7 @@ class Generator:
         if programs:
             inputs.append(Compiler(name, cache=None, fold=self.fold).compile(programs))
         linked = linker.resolve(inputs, name, self.options)
-        jobs = (dataclasses.replace(j, module=products.rewrite(j.module)) for j in linked.jobs)
+        jobs = (dataclasses.replace(j, module=rewriting.rewrite(j.module)) for j in linked.jobs)
         return dataclasses.replace(linked, jobs=tuple(jobs))
 
     def _generate(self, target: Target, linked: linker.Linked, pool: codegen.Pool) -> Variant:

@@ -12,11 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from prejit.compiler.native import contraction, views
+from prejit.compiler.native import contraction, custom_calls, views
 from prejit.compiler.native.contraction import Product
 from prejit.compiler.native.views import View
 from prejit.ir import mlir
@@ -53,19 +52,8 @@ class Call:
         return cls(Product(*(contraction.Axis(*axis) for axis in axes)), (lhs, rhs))
 
 
-def rewrite(data: bytes) -> bytes:
-    """Takes and returns portable StableHLO."""
-    if b"dot_general" not in data:
-        return data
-    module = mlir.parse(data, trusted=True)
-    views.expose(module)
-    dots = [each for each in mlir.walk(module) if each.name == "stablehlo.dot_general"]
-    with module.context:
-        changed = [_replace(dot) for dot in dots]
-    return mlir.serialize(module) if any(changed) else data
-
-
-def _replace(dot: Any) -> bool:
+def replace(dot: Any) -> bool:
+    """Replaces a `stablehlo.dot_general` if it can, and says whether it did."""
     lhs, rhs = dot.operands
     summed = _SUMMED_AS.get(views.element(dot.result))
     if (
@@ -127,20 +115,8 @@ def _call(product: Product, lhs: View, rhs: View, shape: Sequence[int], summed: 
     if lhs.starts or rhs.starts:
         operands += [_dynamic_offset(lhs), _dynamic_offset(rhs)]
 
-    def row_major(*ranks: int) -> ir.ArrayAttr:
-        orders = (np.arange(rank, dtype=np.int64)[::-1].copy() for rank in ranks)
-        return ir.ArrayAttr.get(
-            [ir.DenseIntElementsAttr.get(order, type=ir.IndexType.get()) for order in orders]
-        )
-
-    attributes = {
-        "call_target_name": ir.StringAttr.get(TARGET),
-        "backend_config": ir.StringAttr.get(Call(product, (lhs.offset, rhs.offset)).encode()),
-        "operand_layouts": row_major(*(operand.type.rank for operand in operands)),
-        "result_layouts": row_major(len(shape)),
-    }
-    result = ir.RankedTensorType.get(shape, summed)
-    return ir.Operation.create("stablehlo.custom_call", [result], operands, attributes).result
+    config = Call(product, (lhs.offset, rhs.offset)).encode()
+    return custom_calls.create(TARGET, config, operands, ir.RankedTensorType.get(shape, summed))
 
 
 def _dynamic_offset(view: View) -> Any:

@@ -18,13 +18,6 @@ INLINE scalar scalar_at(view m, int64_t at) {
   return m.is_stored ? widen(((const stored*)m.data)[at]) : ((const scalar*)m.data)[at];
 }
 
-// Alternates the elements of `a` and `b`, starting from `first`. The compiler makes it a shuffle.
-INLINE vector interleave(vector a, vector b, const int first) {
-  vector mixed = a;
-  UNROLLED(i, LANES) mixed[i] = (i % 2 ? b : a)[first + i / 2];
-  return mixed;
-}
-
 // Each round interleaves the first half of the vectors with the second.
 INLINE void transpose(vector square[LANES]) {
   ROLLED for (int size = 1; size < LANES; size *= 2) {

@@ -69,11 +69,6 @@ INLINE void add_rows(const int count, const scalar* x, const stored* rows, int64
   }
 }
 
-INLINE scalar sum_lanes(vector v) {
-  UNROLLED(round, __builtin_ctz(LANES)) v = interleave(v, v, 0) + interleave(v, v, LANES / 2);
-  return v[0];
-}
-
 // out[i] = the dot product of x and column i, for `count` columns.
 INLINE void dot_columns(const int count, const scalar* x, const stored* columns, int64_t stride,
                         int64_t length, scalar* restrict out) {

@@ -8,8 +8,11 @@
 #define PREJIT_MATMUL_TILES_H_
 
 #include "matmul.h"
-#include "matmul_vectors.h"
 #include "pool.h"
+#include "simd.h"
+
+// A tile of the result fills three quarters of the registers. The rest hold the operands.
+enum { TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, TILE_COLUMNS = TILE_VECTORS * LANES };
 
 enum {
   BLOCK_ROWS = 44 * TILE_ROWS,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from prejit.compiler.native import products
+from prejit.compiler.native import rewriting
 from prejit.ir import mlir
 
 
@@ -17,7 +17,7 @@ def array(*shape, dtype="float32"):
 def calls(function, *arguments):
     """For each call, the types of its two arrays and of its result."""
     module = mlir.parse(jax.jit(function).lower(*arguments).as_text(), trusted=True)
-    rewritten = mlir.parse(products.rewrite(mlir.serialize(module)), trusted=True)
+    rewritten = mlir.parse(rewriting.rewrite(mlir.serialize(module)), trusted=True)
     return [
         [str(value.type)[len("tensor<") : -1] for value in (*list(each.operands)[:2], each.result)]
         for each in mlir.walk(rewritten)

@@ -1,8 +1,8 @@
 // The widest vector of `scalar`s that the CPU level has. The including file defines `scalar`.
 // The compiler's own vector types become AVX-512, AVX2, SSE or NEON, so each kernel is written
 // once.
-#ifndef PREJIT_MATMUL_VECTORS_H_
-#define PREJIT_MATMUL_VECTORS_H_
+#ifndef PREJIT_SIMD_H_
+#define PREJIT_SIMD_H_
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -12,19 +12,17 @@
 #pragma clang fp contract(on)
 #endif
 
-// A tile of the result is TILE_ROWS x TILE_VECTORS vectors, and fills three quarters of the
-// registers. The rest hold the operands.
 #if defined(__AVX512F__)
-enum { VECTOR_BYTES = 64, TILE_ROWS = 6, TILE_VECTORS = 4 };
+enum { VECTOR_BYTES = 64, REGISTERS = 32 };
 #elif defined(__AVX2__)
-enum { VECTOR_BYTES = 32, TILE_ROWS = 6, TILE_VECTORS = 2 };
+enum { VECTOR_BYTES = 32, REGISTERS = 16 };
 #elif defined(__aarch64__)
-enum { VECTOR_BYTES = 16, TILE_ROWS = 6, TILE_VECTORS = 4 };
+enum { VECTOR_BYTES = 16, REGISTERS = 32 };
 #else
-enum { VECTOR_BYTES = 16, TILE_ROWS = 6, TILE_VECTORS = 2 };
+enum { VECTOR_BYTES = 16, REGISTERS = 16 };
 #endif
 
-enum { LANES = VECTOR_BYTES / sizeof(scalar), TILE_COLUMNS = TILE_VECTORS * LANES, LINE = 64 };
+enum { LANES = VECTOR_BYTES / sizeof(scalar), LINE = 64 };
 
 typedef scalar vector __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -46,6 +44,18 @@ INLINE vector load(const scalar* from) {
 }
 
 INLINE void store(scalar* to, vector v) { memcpy(to, &v, sizeof v); }
+
+// Alternates the elements of `a` and `b`, starting from `first`. The compiler makes it a shuffle.
+INLINE vector interleave(vector a, vector b, const int first) {
+  vector mixed = a;
+  UNROLLED(i, LANES) mixed[i] = (i % 2 ? b : a)[first + i / 2];
+  return mixed;
+}
+
+INLINE scalar sum_lanes(vector v) {
+  UNROLLED(round, __builtin_ctz(LANES)) v = interleave(v, v, 0) + interleave(v, v, LANES / 2);
+  return v[0];
+}
 
 // Asks for a line in the second-level cache. The address need not be valid.
 INLINE void prefetch(const void* base, int64_t bytes) {
@@ -88,4 +98,4 @@ INLINE scalar widen(stored value) { return value; }
 
 #endif
 
-#endif  // PREJIT_MATMUL_VECTORS_H_
+#endif  // PREJIT_SIMD_H_
