@@ -23,7 +23,7 @@ filegroup(
 py_binary(
     name = "quickstart",
     srcs = ["quickstart.py"],
-    deps = COMPILER,
+    deps = COMPILER + ["//compiler/native:toolchain"],
 )
 
 CHECKPOINT = [

@@ -1,9 +1,11 @@
-"""Builds a small sharded transformer for CPU, H100 and TPU, runs it, and times its start-up.
+"""Builds a small sharded transformer for CPU, H100 and TPU, and as a native library.
 
-It needs no accelerator, downloads nothing, and leaves no file behind.
+It runs the CPU code and times its start-up. It needs no accelerator, downloads nothing, and leaves
+no file behind.
 """
 
 import argparse
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -99,8 +101,26 @@ def main() -> None:
             f"\nRan {model.target}: the logits match jax.jit's. The rest was only compiled.\n",
             flush=True,
         )
+        build_library(Path(folder), arguments, expected)
         if runs > 0:
             compare_start_up(Path(folder), runs, arguments, compiled, logits)
+
+
+def build_library(folder: Path, arguments: Any, expected: Any) -> None:
+    """Builds the model for one device, as a shared library that needs no jaxlib."""
+    if sys.platform != "linux" or not importlib.util.find_spec("ziglang"):
+        print("Leaving out the native library, which needs Linux and prejit's [native] extra.\n")
+        return
+    start = time.perf_counter()
+    program = prejit.Program.from_jax(predict, *arguments)
+    library = prejit.build_native(program, "cpu", folder / "libmodel.so", cache=False).path
+    seconds = time.perf_counter() - start
+    np.testing.assert_allclose(prejit.runtime.load(library)(*arguments), expected, atol=1e-4)
+    print(
+        f"Built {library.name} ({library.stat().st_size // 1000} KB) and its C header in "
+        f"{seconds:.1f} s. Its logits match too.\n",
+        flush=True,
+    )
 
 
 # Each way to start is a whole process: read the arguments, get `function`, and print one result.
@@ -124,7 +144,10 @@ import jax
 from jax.experimental.serialize_executable import deserialize_and_load
 trees = jax.tree.structure((arguments, {})), jax.tree.structure(0)
 function = deserialize_and_load(open("executable", "rb").read(), *trees)""",
-    "prejit": "from prejit import runtime; function = runtime.load('model.prejit', target='cpu')",
+    "prejit bundle": """
+from prejit import runtime
+function = runtime.load("model.prejit", target="cpu")""",
+    "prejit native library": "from prejit import runtime; function = runtime.load('libmodel.so')",
 }
 
 
@@ -158,12 +181,13 @@ def compare_start_up(folder: Path, runs: int, arguments: Any, compiled: Any, log
         return elapsed
 
     print(f"From the start of a process to its first result, median of {runs}:", flush=True)
-    for way in list(_STARTS)[1:]:  # Fills the persistent cache, and compiles everyone's bytecode.
+    ways = [way for way in _STARTS if "native" not in way or (folder / "libmodel.so").exists()]
+    for way in ways[1:]:  # Fills the persistent cache, and compiles everyone's bytecode.
         seconds(way)
-    rounds = [{way: seconds(way) for way in _STARTS} for _ in range(runs)]
-    medians = {way: statistics.median(each[way] for each in rounds) for way in _STARTS}
+    rounds = [{way: seconds(way) for way in ways} for _ in range(runs)]
+    medians = {way: statistics.median(each[way] for each in rounds) for way in ways}
     for way, median in medians.items():
-        print(f"  {way:32}{median:6.2f} s {median / medians['prejit']:5.1f}x")
+        print(f"  {way:32}{median:6.2f} s {median / medians[ways[-1]]:5.1f}x")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,16 @@ def tokenizer(source: str) -> CompiledTokenizer:
     return Tokenizer.from_file(str(_fetch(source, "tokenizer.json"))).compile()
 
 
+def spellings(source: str) -> list[bytes]:
+    """The bytes that each token stands for, in the order of their numbers."""
+    vocabulary = json.loads(_fetch(source, "tokenizer.json").read_bytes())["model"]["vocab"]
+    # The file writes each invisible byte as a character from U+0100 up.
+    invisible = [*range(33), *range(127, 161), 173]
+    table = {256 + at: byte for at, byte in enumerate(invisible)}
+    tokens = sorted(vocabulary, key=vocabulary.get)
+    return [token.translate(table).encode("latin-1") for token in tokens]
+
+
 def weights(source: str) -> dict[str, Any]:
     """The checkpoint's weights as numpy arrays, in the tree of `model.parameters`."""
     settings = config(source)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import prejit
+from tests.compiler.native import support
 from tests.support import process
 from tests.support.toolchains import buildable
 
@@ -82,6 +83,18 @@ def test_text_is_that_of_jit_token_for_token(bundle, expected, prompt, level):
     done = generate(bundle, PROMPTS[prompt], "--tokens", COUNT, "--target", target)
     assert done.stdout == expected[prompt] + "\n"
     assert target in done.stderr
+
+
+def test_c_generates_the_text_of_jit(expected, tmp_path):
+    built = example("import library; library.main()", PROMPTS[0], "--model", MODEL, cwd=tmp_path)
+    flags = "-Wall", "-Wextra", "-Werror", "-I.", "-L.", "-lgpt2", "-Wl,-rpath,."
+    support.run("cc", EXAMPLE / "generate.c", *flags, "-o", "generate", cwd=tmp_path)
+    tokens = built.stdout.partition(":")[2].split()
+    assert support.run("./generate", COUNT, *tokens, cwd=tmp_path).decode() == expected[0] + "\n"
+    for arguments, message in ((1, 50257), "not in the vocabulary"), ((256, 1), "fewer tokens"):
+        with pytest.raises(AssertionError, match=message):
+            support.run("./generate", *arguments, cwd=tmp_path)
+    (tmp_path / "libgpt2.so").unlink()  # It has hundreds of megabytes.
 
 
 def test_the_weights_are_read_rightly(expected):
