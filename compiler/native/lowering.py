@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +17,7 @@ from prejit.compiler.link import linker, migration, objects
 from prejit.compiler.link.locations import Sources
 from prejit.compiler.link.objects import Module, Object, Unit
 from prejit.compiler.link.results import BuildError, TargetResult
-from prejit.compiler.native import code, rewriting
+from prejit.compiler.native import arm, code, rewriting
 from prejit.compiler.native.executable import UnsupportedError
 from prejit.compiler.options import OptionSet
 from prejit.compiler.target import Target, catalogue
@@ -136,7 +135,7 @@ class Generator:
     def _resolve(
         self, programs: Sequence[Program], lowered: Sequence[Object], target: Target
     ) -> linker.Linked:
-        name = _arm().STAND_IN if _is_cross(target) else str(target)
+        name = arm.STAND_IN if _is_cross(target) else str(target)
         inputs = [_retargeted(each, target, name) for each in lowered]
         if programs:
             inputs.append(Compiler(name, cache=None, fold=self.fold).compile(programs))
@@ -146,7 +145,7 @@ class Generator:
 
     def _generate(self, target: Target, linked: linker.Linked, pool: codegen.Pool) -> Variant:
         if _is_cross(target):
-            made = _arm().generate(linked.jobs, pool, self.cache)
+            made = arm.generate(linked.jobs, pool, self.cache)
         else:
             made = [(outcome, None) for outcome in pool.generate(linked.jobs)]
         if not (result := linker.status(linked, [outcome for outcome, _ in made])).ok:
@@ -209,7 +208,3 @@ def _sources(blobs: Blobs, module: Module) -> Sources:
 
 def _is_cross(target: Target) -> bool:
     return (catalogue.host_architecture(), target.hardware.architecture) == ("x86_64", "aarch64")
-
-
-def _arm() -> Any:
-    return importlib.import_module("prejit.compiler.native.arm")
