@@ -144,7 +144,7 @@ def _assemble(
     for each in variants:
         blobs.include(each.blobs)
     weights = stages.Weights(blobs, constants)
-    texts, in_place = {}, []
+    texts, in_place, lapack = {}, [], False
     for at, (level, variant) in enumerate(ranked):
         if [u.signature for u in _in_order(variant)] != [u.signature for u in _in_order(best)]:
             raise UsageError(
@@ -157,9 +157,10 @@ def _assemble(
         text = source.text(interface.level_symbol(at), bodies)
         texts[f"{prefix}_{syntax.word(level.name)}.c"] = text
         linker.add_level(source, text)
-    described = interface.description(prefix, calls, levels, in_place[0])
+        lapack |= source.uses_lapack
+    described = interface.description(prefix, calls, levels, in_place[0], lapack)
     tables = interface.tables(linker.constants_symbol, calls, levels, described)
-    texts[f"{prefix}.h"] = headers.text(prefix, calls)
+    texts[f"{prefix}.h"] = headers.text(prefix, calls, lapack)
     texts[f"{prefix}.c"] = headers.definitions(prefix, calls, tables)
     with best.blaming():
         built = linker.finish(texts[f"{prefix}.c"], headers.symbols(prefix, calls), constants)

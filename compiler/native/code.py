@@ -217,11 +217,12 @@ class Code:
         """A pointer to `size` bytes for each thread, one after another."""
         return self._take("thread_scratch", size, " * (int64_t)prejit_pool_threads(run->pool)")
 
-    def state(self, size: int) -> str:
-        """A pointer to space that is zero at first, and lasts as long as the session."""
-        start = self._source.needs["state"]
-        self._source.need("state", start + syntax.aligned(size))
-        return f"(run->state + {start})"
+    def state(self, size: int, key: Hashable = None) -> str:
+        """A pointer to space that is zero at first, and lasts as long as the session.
+
+        Thunks that give equal keys share it.
+        """
+        return f"(run->state + {self._source.state(size, key)})"
 
     def _take(self, space: str, size: int, scale: str = "") -> str:
         start = self._taken.get(space, 0)

@@ -16,7 +16,6 @@ from prejit.runtime.format.records import Leaf, Signature
 from prejit.runtime.native.elf import ABI
 
 
-
 class Array(NamedTuple):
     """A leaf as plain data: a random key is its words, and `float0` is `bool`."""
 
@@ -73,7 +72,11 @@ def calls(signatures: Sequence[Signature]) -> list[Call]:
 
 
 def description(
-    prefix: str, listed: Sequence[Call], levels: Sequence[Level], in_place: Sequence[Sequence[int]]
+    prefix: str,
+    listed: Sequence[Call],
+    levels: Sequence[Level],
+    in_place: Sequence[Sequence[int]],
+    lapack: bool,
 ) -> str:
     """The JSON that `describe` returns."""
 
@@ -104,6 +107,7 @@ def description(
         "prefix": prefix,
         "architecture": levels[0].architecture,
         "targets": [level.name for level in levels],
+        "lapack": lapack,
         "signatures": list(map(signature, listed, in_place)),
     }
     return json.dumps(whole, separators=(",", ":"))

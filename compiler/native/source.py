@@ -1,7 +1,7 @@
 """What the functions of a library share: its constants, and for each CPU level one C file."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from prejit.compiler.native import elf, relocation, syntax
 from prejit.compiler.native.levels import Level
@@ -55,15 +55,29 @@ class Source:
             "state": 0,
             "operands": 1,
         }
+        self._states: dict[Hashable, int] = {}
         self._headers = {"library.h": None}
         self._symbols: dict[tuple[bytes, int], str] = {}
         self._objects: set[bytes] = set()
         self._definitions: dict[tuple[str, str], str] = {}
         self._functions: list[str] = []
 
+    @property
+    def uses_lapack(self) -> bool:
+        """Whether a session must find a LAPACK before it can run this code."""
+        return ("lapack.c",) in self.support
+
     def need(self, space: str, size: int) -> None:
         """Makes one of `needs` at least so large."""
         self.needs[space] = max(self.needs[space], size)
+
+    def state(self, size: int, key: Hashable) -> int:
+        """The offset of some of a session's lasting space. Equal keys share it, except None."""
+        start = self.needs["state"]
+        if key is not None:
+            start = self._states.setdefault((key, size), start)
+        self.need("state", start + syntax.aligned(size))
+        return start
 
     def use(self, file: str, flags: Iterable[str]) -> None:
         """Links a hand-written file, and includes its header if it has one."""
@@ -124,6 +138,7 @@ class Source:
             "registers": hex(self.level.registers),
             **self.needs,
             "bodies": f"(const prejit_body[]){syntax.braces(listed)}",
+            "open_lapack": "prejit_lapack_open" if self.uses_lapack else "NULL",
         }
         definitions = (
             f"static const {kind.removesuffix('[]')} {name}{'[]' * kind.endswith('[]')} = {value};"

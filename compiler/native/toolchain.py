@@ -24,7 +24,7 @@ FLAGS = (
 )  # fmt: skip
 
 _GLIBC_MINOR = 28
-_SYSTEM = "libm.so.6", "libpthread.so.0", "libc.so.6", "libc_nonshared.a"
+_SYSTEM = "libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6", "libc_nonshared.a"
 _FROM_LINKER = frozenset(("__dso_handle", "_GLOBAL_OFFSET_TABLE_", "pthread_atfork"))
 
 

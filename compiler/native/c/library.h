@@ -40,7 +40,8 @@ typedef struct {
   const prejit_features* features;  // Ends with an element that has no bits.
   uint32_t registers;               // The bits of XCR0 that the operating system must have set.
   int64_t temporaries, scratch, thread_scratch, state, operands;
-  const prejit_body* bodies;  // One for each signature.
+  const prejit_body* bodies;         // One for each signature.
+  const char* (*open_lapack)(void);  // NULL if the code needs none. See lapack.h.
 } prejit_level;
 
 typedef struct {

@@ -14,7 +14,8 @@ typedef enum prejit_status {
   PREJIT_OVERLAP = 4,   // A result shares memory with another tensor.
   PREJIT_UNSUPPORTED_CPU = 5,
   PREJIT_OUT_OF_RESOURCES = 6,  // Memory or threads.
-  PREJIT_BUSY = 7               // Another thread is using the session.
+  PREJIT_BUSY = 7,              // Another thread is using the session.
+  PREJIT_MISSING_LAPACK = 8
 } prejit_status;
 
 // DLPack's DLDataTypeCode.

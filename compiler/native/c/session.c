@@ -130,6 +130,8 @@ int prejit_open(int threads, prejit_session** session) {
   const prejit_level* const* level = library->levels;
   while (*level && !prejit_cpu_has(*level)) level++;
   if (!*level) return fail_thread(PREJIT_UNSUPPORTED_CPU, library->unsupported);
+  const char* missing = (*level)->open_lapack ? (*level)->open_lapack() : NULL;
+  if (missing) return fail_thread(PREJIT_MISSING_LAPACK, missing);
   prejit_session* s = calloc(1, sizeof *s);
   if (!s) return fail_thread(PREJIT_OUT_OF_RESOURCES, NO_MEMORY);
   s->library = library;

@@ -57,7 +57,8 @@ def _transform(
         f"{{PREJIT_{kind}, .outer = {outer}, .length = {length}, .inner = {inner}, "
         f".padded = {padded}, .lanes = {lanes}}}",
     )
-    tables = code.state(width * (2 * padded if padded == length else 4 * padded + 2 * length))
+    reals = 2 * padded if padded == length else 4 * padded + 2 * length
+    tables = code.state(width * reals, key=("fft", length, width))
     reserve = code.scratch if lanes == outer * inner else code.thread_scratch
     work = reserve(-(-line * lanes // 64) * 64)
     code.line(f"prejit_fft_f{8 * width}(run->pool, &{plan}, {source}, {result}, {tables}, {work});")
