@@ -172,3 +172,5 @@ void prejit_convolve_depthwise(prejit_pool* pool, const prejit_convolution* shap
   int64_t cost = p.rows * p.segments * p.segment_length * divide_up(shape->groups, LANES);
   prejit_pool_run(pool, p.rows / shape->axes[2].output, cost, depthwise_line, &p);
 }
+
+#include "convolution_winograd.h"

@@ -31,4 +31,9 @@ prejit_convolver prejit_convolve;
 // For groups that each have one input and one output.
 prejit_convolver prejit_convolve_depthwise;
 
+// For one group over the last two axes, with a 3 x 3 window and no stride or dilation. `inputs` is
+// a multiple of 16 up to this limit, and `outputs` is a multiple of 32.
+enum { PREJIT_WINOGRAD_MOST_INPUTS = 256 };
+prejit_convolver prejit_convolve_winograd;
+
 #endif  // PREJIT_CONVOLUTION_H_

@@ -19,7 +19,8 @@ enum {
   BLOCK_ELEMENTS = 512 * BLOCK_ROWS,
   SLAB_DEPTH = 1536 / sizeof(scalar),
   SLAB_SEGMENTS = 32,
-  SHALLOW_DEPTH = 32,  // About as many runs of memory as a core prefetches by itself.
+  VECTORS_PER_NANOSECOND = 4,  // Multiplied and added, on one core.
+  SHALLOW_DEPTH = 32,          // About as many runs of memory as a core prefetches by itself.
 };
 
 typedef struct {
@@ -209,7 +210,7 @@ static void multiply(product* p) {
   }
 
   // Each block of rows packs the right operand again, so threads first share out the columns.
-  enum { FEWEST_ROWS = 8 * TILE_ROWS, VECTORS_PER_NANOSECOND = 4 };
+  enum { FEWEST_ROWS = 8 * TILE_ROWS };
   int64_t panels = divide_up(p->columns, TILE_COLUMNS);
   int64_t cost = p->matrices * (p->rows + TILE_ROWS) * divide_up(p->columns, LANES) * p->segments *
                  p->segment_length / VECTORS_PER_NANOSECOND;

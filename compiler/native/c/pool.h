@@ -24,7 +24,7 @@ prejit_pool* prejit_pool_open(int threads);
 
 int prejit_pool_threads(const prejit_pool* pool);
 
-enum { PREJIT_SCRATCH_BYTES = 1 << 20 };
+enum { PREJIT_SCRATCH_BYTES = 5 << 18 };
 
 // Page-aligned memory that a task on `thread` may use until it returns. Untouched pages are free.
 void* prejit_pool_scratch(const prejit_pool* pool, int thread);

@@ -1,12 +1,14 @@
 """Convolutions. XLA gives this thunk the float32 ones, with their channels last."""
 
 import math
+from collections.abc import Sequence
 
 from prejit.compat.schemas import Message
 from prejit.compiler.native.code import Buffer, Code, UnsupportedError
 from prejit.compiler.native.thunks import dot
 
 _AXES = 3
+_WINOGRAD_INPUTS = range(32, 257, 16)  # See PREJIT_WINOGRAD_MOST_INPUTS.
 _UNIT_AXIS = 1, 1, 1, 1, 0, 1, 1
 
 
@@ -36,9 +38,25 @@ def emit_convolution(thunk: Message, code: Code) -> None:
         f"{{.batch = {source.shape[0]}, .groups = {groups}, .inputs = {inputs}, "
         f".outputs = {outputs}, .axes = {{{listed}}}}}",
     )
-    function = "prejit_convolve_depthwise" if inputs == outputs == 1 < groups else "prejit_convolve"
+    function = "prejit_convolve"
+    if inputs == outputs == 1 < groups:
+        function += "_depthwise"
+    elif groups == 1 and _suits_winograd(thunk.window.dimensions, inputs, out.shape):
+        function += "_winograd"
     code.line(
         f"{function}(run->pool, &{shape}, {source.pointer}, {kernel.pointer}, {out.pointer});"
+    )
+
+
+def _suits_winograd(window: Sequence[Message], inputs: int, shape: Sequence[int]) -> bool:
+    """Whether the method applies, and has enough channels and pixels to repay its transforms."""
+    steps = [(w.size, w.stride, w.base_dilation, w.window_dilation) for w in window]
+    return (
+        steps == [(3, 1, 1, 1)] * 2
+        and inputs in _WINOGRAD_INPUTS
+        and shape[-1] % 32 == 0
+        and min(shape[1:3]) >= 4
+        and math.prod(shape[:-1]) >= 128
     )
 
 

@@ -74,6 +74,8 @@ def convolutions(random):
     yield convolution(random, (13, 17), (3, 3), (1, 140, 70))  # A segment is deeper than a slab.
     yield convolution(random, (5, 9, 6), (5, 7, 2), (1, 2, 5))  # More segments than a slab takes.
     yield convolution(random, (30, 31), (3, 3), (35, 1, 1))
+    yield convolution(random, (13, 11), (3, 3), (1, 48, 96), batch=3)  # By Winograd's method.
+    yield convolution(random, (8, 9), (3, 3), (1, 256, 32), padding=[(3, 2), (-1, 2)])
     yield convolution(random, (9, 9), (3, 3), (1, 5, 7), dtype="bfloat16")
     yield (lambda x, k: lax.conv(x, k, (2, 1), "SAME")), *array(random, (2, 4, 3, 7, 7))
     yield contractions.gradients(
@@ -106,6 +108,7 @@ def poisoned():
         einsum(random, "k,kn->n", {"k": 203, "n": 37}),
         convolution(random, (7, 7), (3, 3), (1, 5, 19)),
         convolution(random, (7, 7), (3, 3), (19, 1, 1)),
+        convolution(random, (9, 9), (3, 3), (1, 32, 32)),
     ]
     for _, left, right in cases:
         left.flat[-1] = np.inf

@@ -21,7 +21,7 @@ def near_misses(x):
         x.sum(0),
         x.max(-1, initial=2.5),
         lax.reduce(x, x.dtype.type(2.5), lax.max, (1,)),
-        lax.reduce(x, x.dtype.type(0), lambda a, b: lax.max(a, b), (1,)),
+        lax.reduce(x, x.dtype.type(0), lax.max, (1,)),
         jnp.argmax(x, -1),
     )
 
