@@ -235,4 +235,4 @@ def _write_stage(
     code = Code(executable, source, symbols, constant_parameters)
     code.emit(executable.thunks)
     source.add_function(name, "One of XLA's executables.", code.lines)
-    return stages.Function(name, code, binary.results, binary.aliases)
+    return stages.Function(name, code, binary.results, executable.aliases)

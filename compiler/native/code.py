@@ -234,9 +234,9 @@ class Code:
         return Place(self.operands.setdefault(operand, len(self.operands)), offset)
 
 
-def xla_options() -> dict[str, Any]:
-    """The options that the emitters ask XLA to compile with."""
-    return {k: v for module in _modules() for k, v in getattr(module, "XLA_OPTIONS", {}).items()}
+def xla_options() -> list[tuple[str, Any]]:
+    """The options that the emitters need XLA to compile with."""
+    return [each for module in _modules() for each in getattr(module, "XLA_OPTIONS", {}).items()]
 
 
 def _modules() -> list[ModuleType]:

@@ -73,6 +73,14 @@ class Executable:
                 self.temporaries[index] = self.temporary_size
                 self.temporary_size += aligned(each.size)
 
+    @property
+    def aliases(self) -> list[tuple[int, int]]:
+        """Each parameter that a result overwrites, and that result."""
+        found = ((self.allocations[index], result) for index, result in self.results.items())
+        return [
+            (each.parameter_number, r) for each, r in found if each.is_entry_computation_parameter
+        ]
+
     @functools.cached_property
     def instructions(self) -> dict[str, Message]:
         """The instructions outside fusions, by name."""
@@ -105,7 +113,8 @@ class Executable:
             if math.prod(each.dimensions):
                 index, offset = self._locate(entry, root, (at,) if is_tuple else ())
                 size = dtype_of(each).size(math.prod(each.dimensions))
-                if offset or index in results or self.allocations[index].size != size:
+                allocation = self.allocations[index]
+                if offset or index in results or allocation.size != size or allocation.is_constant:
                     raise UnsupportedError(f"XLA gives result {at} no buffer of its own")
                 results[index] = at
         return results

@@ -11,7 +11,7 @@ from prejit.compiler import codegen
 from prejit.compiler.codegen.cache import Cache
 from prejit.compiler.codegen.job import Binary
 from prejit.compiler.compiler import Compiler, Targets
-from prejit.compiler.config import CompilationConfig
+from prejit.compiler.config import CompilationConfig, ConfigError
 from prejit.compiler.frontend.program import Program
 from prejit.compiler.link import linker, migration, objects
 from prejit.compiler.link.locations import Sources
@@ -117,8 +117,7 @@ class Generator:
         self.cache = Cache.default() if self.cache is True else self.cache or None
         if self.cache is not None and not isinstance(self.cache, Cache):
             self.cache = Cache(self.cache)
-        chosen = Tuning.of(self.tuning).options | OptionSet.of(self.options)
-        self.options = OptionSet.of(code.xla_options()) | chosen
+        self.options = Tuning.of(self.tuning).options | OptionSet.of(self.options)
 
     def generate(
         self, programs: Sequence[Program], lowered: Sequence[Object], targets: Sequence[Target]
@@ -138,10 +137,21 @@ class Generator:
         name = arm.STAND_IN if _is_cross(target) else str(target)
         inputs = [_retargeted(each, target, name) for each in lowered]
         if programs:
-            inputs.append(Compiler(name, cache=None, fold=self.fold).compile(programs))
-        linked = linker.resolve(inputs, name, self.options)
+            inputs.append(self._lower(programs, name))
+        linked = linker.resolve(inputs, name, lambda t: (*self.options(t), *code.xla_options()))
         jobs = (dataclasses.replace(j, module=rewriting.rewrite(j.module)) for j in linked.jobs)
         return dataclasses.replace(linked, jobs=tuple(jobs))
+
+    def _lower(self, programs: Sequence[Program], name: str) -> Object:
+        try:
+            return Compiler(name, cache=None, fold=self.fold).compile(programs)
+        except BuildError as error:
+            if not isinstance(error.__cause__, ConfigError):
+                raise
+            why = (
+                f"{error.results[name].error} A native library has one CPU device. {BUNDLE_ADVICE}"
+            )
+            raise BuildError({name: TargetResult(why, why)}) from None
 
     def _generate(self, target: Target, linked: linker.Linked, pool: codegen.Pool) -> Variant:
         if _is_cross(target):

@@ -21,12 +21,12 @@ _CONSTANTS, _TEMPORARIES, _LEAVES = 0, 1, 2  # Positions among a signature's buf
 
 
 class Function(NamedTuple):
-    """The C function for one executable. The last two fields are those of `records.Kernel`."""
+    """The C function for one executable. The last two fields are as in `records.Kernel`."""
 
     name: str
     code: Code
     results: tuple[Port, ...]
-    aliases: tuple[tuple[int, int], ...]
+    aliases: Sequence[tuple[int, int]]
 
 
 class _Step(NamedTuple):

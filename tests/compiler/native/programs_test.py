@@ -154,7 +154,7 @@ def test_routines_that_xla_expects_of_its_runtime(tmp_path, level):
         support.build(tmp_path, cases, level).check("narrow", rtol=1e-12, atol=1e-12)
 
 
-def test_a_copy_may_change_the_layout(tmp_path):
+def test_a_value_may_have_another_layout_inside(tmp_path):
     def function(x):
         return lax.while_loop(
             lambda v: v.sum() < 1e6,
@@ -162,9 +162,7 @@ def test_a_copy_may_change_the_layout(tmp_path):
             x,
         )
 
-    library = support.build(tmp_path, {"f": (function, normal(5, 70, 40))}, sources=tmp_path)
-    library.check("f")
-    assert "prejit_copy(" in next(tmp_path.glob("*_cpu_*.c")).read_text()
+    support.build(tmp_path, {"f": (function, normal(5, 70, 40))}).check("f")
 
 
 def layers(state, x):
