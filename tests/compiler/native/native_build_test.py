@@ -1,6 +1,7 @@
 """`build_native` and `prejit native`: what they take, what they refuse, and what they write."""
 
 import os
+import re
 import sys
 from unittest import mock
 
@@ -151,3 +152,13 @@ def test_the_command_links_a_source_with_an_object_and_needs_no_compiler(tmp_pat
     assert "nn_call_g(" in (tmp_path / "inc/net.h").read_text()
     library = support.Library(mock.Mock(path=tmp_path / "out/libnet.so.1", prefix="nn"))
     support.assert_close([*library("f", X), *library("g", X)], [np.tanh(X) + 1, -X])
+
+
+def test_the_manuals_c_program_prints_what_it_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (support.HERE.parents[2] / "docs/native.md").read_text()
+    python, c = (re.search(rf"(?s)```{name}\n(.*?)```", page)[1] for name in ("python", "c"))
+    exec(python, {})
+    (tmp_path / "main.c").write_text(c)
+    support.run("sh", "-c", "g" + re.search(r"(?m)^cc .*", page)[0])
+    assert support.run("./main") == b"10 1\n"
