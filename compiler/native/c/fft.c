@@ -16,6 +16,8 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+enum { LARGEST_UNROLLED = 5 };
+
 typedef struct {
   real *re, *im;
 } array;
@@ -31,6 +33,7 @@ INLINE void put(array x, int64_t i, number z) { x.re[i] = z.re, x.im[i] = z.im; 
 INLINE number plus(number a, number b) { return (number){a.re + b.re, a.im + b.im}; }
 INLINE number minus(number a, number b) { return (number){a.re - b.re, a.im - b.im}; }
 INLINE number scaled(number a, real by) { return (number){a.re * by, a.im * by}; }
+INLINE number mirrored(number a) { return (number){a.re, -a.im}; }
 INLINE number times_i(number a) { return (number){-a.im, a.re}; }
 
 INLINE number product(number a, number b) {
@@ -73,27 +76,49 @@ INLINE void butterfly(int radix, const number* roots, const number* x, number* y
 // `twiddles` has the powers of the root of unity of order radix * m * step.
 INLINE void pass(int radix, int64_t m, int64_t width, array twiddles, int64_t step, array from,
                  array to) {
-  number roots[PREJIT_LARGEST_RADIX], turns[PREJIT_LARGEST_RADIX];
+  number roots[LARGEST_UNROLLED], turns[LARGEST_UNROLLED];
   for (int k = 0; k < radix; k++) roots[k] = get(twiddles, k * m * step);
   for (int64_t p = 0; p < m; p++) {
     for (int k = 1; k < radix; k++) turns[k] = get(twiddles, k * p * step);
-    if (radix <= 5) {
+    INDEPENDENT for (int64_t q = 0; q < width; q++) {
+      number x[LARGEST_UNROLLED], y[LARGEST_UNROLLED];
+      for (int j = 0; j < radix; j++) x[j] = get(from, (j * m + p) * width + q);
+      butterfly(radix, roots, x, y);
+      put(to, p * radix * width + q, y[0]);
+      for (int k = 1; k < radix; k++) put(to, (p * radix + k) * width + q, product(y[k], turns[k]));
+    }
+  }
+}
+
+// The same for any odd radix. The butterfly's sums are made in `to`.
+static void odd_pass(int radix, int64_t m, int64_t width, array twiddles, int64_t step, array from,
+                     array to) {
+  for (int64_t p = 0; p < m; p++) {
+    int64_t x = p * width, y = p * radix * width;
+    INDEPENDENT for (int64_t q = 0; q < width; q++) put(to, y + q, get(from, x + q));
+    for (int j = 1; j < radix; j++) {
       INDEPENDENT for (int64_t q = 0; q < width; q++) {
-        number x[5], y[5];
-        for (int j = 0; j < radix; j++) x[j] = get(from, (j * m + p) * width + q);
-        butterfly(radix, roots, x, y);
-        put(to, p * radix * width + q, y[0]);
-        for (int k = 1; k < radix; k++)
-          put(to, (p * radix + k) * width + q, product(y[k], turns[k]));
+        put(to, y + q, plus(get(to, y + q), get(from, x + j * m * width + q)));
       }
-    } else {
-      for (int64_t q = 0; q < width; q++) {
-        number x[PREJIT_LARGEST_RADIX], y[PREJIT_LARGEST_RADIX];
-        for (int j = 0; j < radix; j++) x[j] = get(from, (j * m + p) * width + q);
-        butterfly(radix, roots, x, y);
-        put(to, p * radix * width + q, y[0]);
-        for (int k = 1; k < radix; k++)
-          put(to, (p * radix + k) * width + q, product(y[k], turns[k]));
+    }
+    for (int k = 1; k <= radix / 2; k++) {
+      int64_t even = y + k * width, odd = y + (radix - k) * width;
+      INDEPENDENT for (int64_t q = 0; q < width; q++) {
+        put(to, even + q, get(from, x + q)), put(to, odd + q, (number){0, 0});
+      }
+      for (int j = 1; j <= radix / 2; j++) {
+        number w = get(twiddles, j * k % radix * m * step);
+        INDEPENDENT for (int64_t q = 0; q < width; q++) {
+          number a = get(from, x + j * m * width + q),
+                 b = get(from, x + (radix - j) * m * width + q);
+          put(to, even + q, plus(get(to, even + q), scaled(plus(a, b), w.re)));
+          put(to, odd + q, plus(get(to, odd + q), scaled(minus(a, b), w.im)));
+        }
+      }
+      number up = get(twiddles, k * p * step), down = get(twiddles, (radix - k) * p * step);
+      INDEPENDENT for (int64_t q = 0; q < width; q++) {
+        number a = get(to, even + q), b = times_i(get(to, odd + q));
+        put(to, even + q, product(plus(a, b), up)), put(to, odd + q, product(minus(a, b), down));
       }
     }
   }
@@ -120,8 +145,7 @@ static void transform(int64_t n, int64_t lanes, array twiddles, array* data, arr
         pass(5, n, step * lanes, twiddles, step, from, to);
         break;
       default:
-        if (radix < 7) __builtin_unreachable();
-        pass(radix, n, step * lanes, twiddles, step, from, to);
+        odd_pass(radix, n, step * lanes, twiddles, step, from, to);
     }
     *data = to, *spare = from;
     step *= radix;
@@ -133,20 +157,22 @@ typedef struct {
   const real* input;
   real *output, *work;
   array twiddles;
-  array chirp, filter;  // Bluestein's: exp(-pi i k^2 / length), and the transform of its conjugate.
+  array halves;  // The powers of the root of unity of order `length`, if `points` is half of it.
+  array chirp, filter;  // Bluestein's: exp(-pi i k^2 / points), and the transform of its conjugate.
 } job;
 
 static void fill_tables(const job* j) {
-  int64_t n = j->plan->length, padded = j->plan->padded;
+  int64_t n = j->plan->points, padded = j->plan->padded;
   for (int64_t k = 0; k < padded; k++) put(j->twiddles, k, root(k, padded));
+  for (int64_t k = 0; k < n && n < j->plan->length; k++) put(j->halves, k, root(k, 2 * n));
   if (padded == n) return;
   array data = array_at(j->work, padded), spare = array_at(j->work + 2 * padded, padded);
   for (int64_t k = 0; k < padded; k++) put(data, k, (number){0, 0});
   for (int64_t k = 0, square = 0; k < n; square = (square + 2 * k + 1) % (2 * n), k++) {
     number z = root(square, 2 * n);
     put(j->chirp, k, z);
-    put(data, k, (number){z.re, -z.im});
-    put(data, (padded - k) % padded, (number){z.re, -z.im});
+    put(data, k, mirrored(z));
+    put(data, (padded - k) % padded, mirrored(z));
   }
   transform(padded, 1, j->twiddles, &data, &spare);
   for (int64_t k = 0; k < padded; k++) put(j->filter, k, scaled(get(data, k), 1 / (real)padded));
@@ -162,7 +188,7 @@ static void multiply(int64_t n, int64_t lanes, array factors, array data) {
 
 // A transform of any length is a convolution with a chirp, which may be padded.
 static void bluestein(const job* j, int64_t lanes, array* data, array* spare) {
-  int64_t n = j->plan->length, padded = j->plan->padded;
+  int64_t n = j->plan->points, padded = j->plan->padded;
   multiply(n, lanes, j->chirp, *data);
   for (int64_t i = n * lanes; i < padded * lanes; i++) put(*data, i, (number){0, 0});
   transform(padded, lanes, j->twiddles, data, spare);
@@ -190,10 +216,9 @@ static void read_line(const job* j, int64_t line, array to, int64_t lane, int64_
   for (int64_t k = 0; k < stored; k++) put(to, k * lanes + lane, z[k * inner]);
   if (j->plan->kind != PREJIT_IRFFT) return;
   for (int64_t k = stored; k < n; k++) {
-    put(to, k * lanes + lane, (number){z[(n - k) * inner].re, -z[(n - k) * inner].im});
+    put(to, k * lanes + lane, mirrored(z[(n - k) * inner]));
   }
   to.im[lane] = 0;
-  if (n % 2 == 0) to.im[n / 2 * lanes + lane] = 0;
 }
 
 static void write_line(const job* j, int64_t line, array from, int64_t lane, int64_t lanes) {
@@ -207,9 +232,41 @@ static void write_line(const job* j, int64_t line, array from, int64_t lane, int
   real by = j->plan->kind == PREJIT_IFFT ? 1 / (real)n : 1;
   number* z = (number*)j->output + start_of(j->plan, line, stored);
   for (int64_t k = 0; k < stored; k++) z[k * inner] = scaled(get(from, k * lanes + lane), by);
-  if (j->plan->kind != PREJIT_RFFT) return;
-  z[0].im = 0;
-  if (n % 2 == 0) z[n / 2 * inner].im = 0;
+  if (j->plan->kind == PREJIT_RFFT) z[0].im = 0;
+}
+
+// A real line of even length is transformed as half as many complex numbers. The transforms of its
+// even and odd elements are the parts of the result that are symmetric and antisymmetric.
+static void read_halved(const job* j, int64_t line, array to, int64_t lane, int64_t lanes) {
+  int64_t n = j->plan->points;
+  if (j->plan->kind == PREJIT_RFFT) {
+    const number* x = (const number*)j->input + line * n;
+    for (int64_t k = 0; k < n; k++) put(to, k * lanes + lane, x[k]);
+    return;
+  }
+  const number* z = (const number*)j->input + line * (n + 1);
+  put(to, lane, (number){z[0].re + z[n].re, z[0].re - z[n].re});
+  for (int64_t k = 1; k < n; k++) {
+    number a = z[k], b = mirrored(z[n - k]), turn = mirrored(get(j->halves, k));
+    put(to, k * lanes + lane, plus(plus(a, b), times_i(product(minus(a, b), turn))));
+  }
+}
+
+static void write_halved(const job* j, int64_t line, array from, int64_t lane, int64_t lanes) {
+  int64_t n = j->plan->points;
+  if (j->plan->kind == PREJIT_IRFFT) {
+    number* x = (number*)j->output + line * n;
+    for (int64_t k = 0; k < n; k++) x[k] = scaled(get(from, k * lanes + lane), 1 / (real)(2 * n));
+    return;
+  }
+  number *z = (number*)j->output + line * (n + 1), first = get(from, lane);
+  z[0] = (number){first.re + first.im, 0};
+  z[n] = (number){first.re - first.im, 0};
+  for (int64_t k = 1; k < n; k++) {
+    number a = scaled(get(from, k * lanes + lane), 0.5);
+    number b = scaled(mirrored(get(from, (n - k) * lanes + lane)), 0.5);
+    z[k] = minus(plus(a, b), times_i(product(minus(a, b), get(j->halves, k))));
+  }
 }
 
 static void transform_lines(void* context, int64_t index, int thread) {
@@ -221,15 +278,20 @@ static void transform_lines(void* context, int64_t index, int thread) {
   real* work = j->work + thread * 4 * size;
   array data = array_at(work, size), spare = array_at(work + 2 * size, size);
   bool inverse = plan->kind == PREJIT_IFFT || plan->kind == PREJIT_IRFFT;
-  for (int64_t lane = 0; lane < lanes; lane++) read_line(j, first + lane, data, lane, lanes);
+  bool halved = plan->points < plan->length;
+  for (int64_t lane = 0; lane < lanes; lane++) {
+    (halved ? read_halved : read_line)(j, first + lane, data, lane, lanes);
+  }
   if (inverse) data = exchanged(data);
-  if (plan->padded == plan->length) {
-    transform(plan->length, lanes, j->twiddles, &data, &spare);
+  if (plan->padded == plan->points) {
+    transform(plan->points, lanes, j->twiddles, &data, &spare);
   } else {
     bluestein(j, lanes, &data, &spare);
   }
   if (inverse) data = exchanged(data);
-  for (int64_t lane = 0; lane < lanes; lane++) write_line(j, first + lane, data, lane, lanes);
+  for (int64_t lane = 0; lane < lanes; lane++) {
+    (halved ? write_halved : write_line)(j, first + lane, data, lane, lanes);
+  }
 }
 
 void TYPED(prejit_fft)(prejit_pool* pool, const prejit_fft_plan* plan, const void* input,
@@ -237,9 +299,11 @@ void TYPED(prejit_fft)(prejit_pool* pool, const prejit_fft_plan* plan, const voi
   int64_t lines = plan->outer * plan->inner, padded = plan->padded;
   real* table = tables;
   job j = {plan, input, output, work, .twiddles = array_at(table, padded)};
-  if (padded != plan->length) {
-    j.filter = array_at(table + 2 * padded, padded);
-    j.chirp = array_at(table + 4 * padded, plan->length);
+  real* next = table + 2 * padded;
+  if (plan->points < plan->length) j.halves = array_at(next, plan->points), next += plan->length;
+  if (padded != plan->points) {
+    j.filter = array_at(next, padded);
+    j.chirp = array_at(next + 2 * padded, plan->points);
   }
   if (table[0] == 0) fill_tables(&j);  // The first twiddle is 1.
   prejit_pool_run(pool, (lines + plan->lanes - 1) / plan->lanes, lines * padded * 6,

@@ -9,7 +9,7 @@ from prejit.compiler.native.code import Code, UnsupportedError
 from prejit.compiler.native.thunks import batches
 
 _KINDS = "FFT", "IFFT", "RFFT", "IRFFT"  # By XLA's numbers.
-_LARGEST_RADIX = 31  # As in c/fft.h.
+_LARGEST_RADIX = 31  # A larger prime factor is left to Bluestein's algorithm.
 _CACHE_BYTES = 256 * 1024  # Lines are transformed side by side while their work space fits in this.
 
 
@@ -48,17 +48,18 @@ def _transform(
 ) -> None:
     """One axis, where a real number takes `width` bytes."""
     outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    padded = padded_length(length)
+    points = length // 2 if "R" in kind and length % 2 == 0 else length
+    padded = padded_length(points)
     line = 4 * padded * width
     lanes = min(outer * inner, 16, 1 << max(0, (_CACHE_BYTES // line).bit_length() - 1))
     batches.use("fft.c", f"float{8 * width}", code)
     plan = code.define(
         "prejit_fft_plan",
         f"{{PREJIT_{kind}, .outer = {outer}, .length = {length}, .inner = {inner}, "
-        f".padded = {padded}, .lanes = {lanes}}}",
+        f".points = {points}, .padded = {padded}, .lanes = {lanes}}}",
     )
-    reals = 2 * padded if padded == length else 4 * padded + 2 * length
-    tables = code.state(width * reals, key=("fft", length, width))
+    reals = 2 * padded + length * (points != length) + 2 * (padded + points) * (padded != points)
+    tables = code.state(width * reals, key=("fft", length, points, width))
     reserve = code.scratch if lanes == outer * inner else code.thread_scratch
     work = reserve(-(-line * lanes // 64) * 64)
     code.line(f"prejit_fft_f{8 * width}(run->pool, &{plan}, {source}, {result}, {tables}, {work});")
