@@ -11,8 +11,11 @@
 // Reflectors are applied this many at a time, which stay in the cache while the columns pass.
 enum { PANEL = 32 };
 
+// Each copy of a vectorized loop adds to the size and the build time of a library.
+#define OUT_OF_LINE __attribute__((noinline))
+
 // Makes the reflector whose adjoint turns x into a real multiple of (1, 0, ...). Returns tau.
-static element make_reflector(int64_t n, element* x) {
+OUT_OF_LINE static element make_reflector(int64_t n, element* x) {
   element first = x[0];
   real rest = norm(n - 1, x + 1);
   if (rest == 0 && imaginary_part(first) == 0) return 0;
@@ -24,7 +27,7 @@ static element make_reflector(int64_t n, element* x) {
 }
 
 // x = (I - tau v v*) x.
-static void reflect(int64_t n, const element* v, element tau, element* x) {
+OUT_OF_LINE static void reflect(int64_t n, const element* v, element tau, element* x) {
   if (tau == 0) return;
   element factor = times(tau, x[0] + inner_product(n - 1, v + 1, x + 1));
   x[0] -= factor;
@@ -52,7 +55,7 @@ typedef struct {
   element* columns;
 } panel;
 
-static void reflect_column(void* context, int64_t column, int thread) {
+OUT_OF_LINE static void reflect_column(void* context, int64_t column, int thread) {
   (void)thread;
   const panel* p = context;
   for (int64_t step = 0; step < p->end - p->first; step++) {
@@ -62,7 +65,7 @@ static void reflect_column(void* context, int64_t column, int thread) {
   }
 }
 
-static void reflect_columns(prejit_pool* pool, int64_t count, panel p) {
+OUT_OF_LINE static void reflect_columns(prejit_pool* pool, int64_t count, panel p) {
   int64_t cost = count * (p.end - p.first) * (p.m - p.first) / 4;
   if (pool && cost > PREJIT_GRAIN) {
     prejit_pool_run(pool, count, cost, reflect_column, &p);
