@@ -4,6 +4,8 @@ package(default_visibility = ["//:__subpackages__"])
 
 RELEASES = [
     "__init__.py",
+    "messages.py",
+    "names.py",
     "releases.py",
 ]
 
@@ -21,6 +23,15 @@ package_library(
     deps = ["//:init"],
 )
 
+package_library(
+    name = "mlir",
+    srcs = ["mlir.py"],
+    deps = [
+        ":releases",
+        "//third_party:jaxlib",
+    ],
+)
+
 # What the runtime needs, which is neither jax nor protobuf.
 package_library(
     name = "jaxlib",
@@ -34,9 +45,10 @@ package_library(
 
 package_library(
     name = "compat",
-    srcs = package_glob(exclude = RELEASES + JAXLIB),
+    srcs = package_glob(exclude = RELEASES + JAXLIB + ["mlir.py"]),
     deps = [
         ":jaxlib",
+        ":mlir",
         "//third_party:jax",
         "//third_party:protobuf",
     ],

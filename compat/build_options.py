@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxlib import _jax
 
-from prejit.runtime.format.records import Options
+from prejit.compat.names import private
+
+_jax = private("jaxlib._jax")
 
 EFFORT_OPTIONS = ("memory_fitting_level", "optimization_level")
 EFFORT_LEVELS = {"O0": 9, "O1": 19, "O2": 29, "O3": 39}
@@ -27,7 +28,7 @@ class Settings(NamedTuple):
     shardy: bool
     open_results: tuple[bool, ...]
     tupled: bool
-    options: Options
+    options: tuple[tuple[str, Any], ...]
 
 
 def on_devices(devices: Sequence[Any]) -> Any:

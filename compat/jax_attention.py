@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jax._src.cudnn import fused_attention_stablehlo as attention
+from prejit.compat.names import private
+
+attention = private("jax._src.cudnn.fused_attention_stablehlo")
 
 Capability = tuple[int, int]
 

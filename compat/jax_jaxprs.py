@@ -6,8 +6,12 @@ from typing import Any
 
 import jax
 import jax.extend.core
-from jax._src import core, source_info_util
-from jax._src.lax import lax
+
+from prejit.compat.names import private
+
+core = private("jax._src.core")
+lax = private("jax._src.lax.lax")
+source_info_util = private("jax._src.source_info_util")
 
 Equation = Any
 Jaxpr = Any

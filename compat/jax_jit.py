@@ -7,32 +7,35 @@ import importlib
 import inspect
 import itertools
 import os
+import sys
 import threading
+import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import prejit.compat.names  # noqa: F401
-
-# isort: split
 import jax
-from jax._src import (
-    config,
-    core,
-    hardware_utils,
-    mesh,
-    pjit,
-    sharding_impls,
-    source_info_util,
-    xla_bridge,
-)
-from jax._src.interpreters import partial_eval
-from jax._src.lib import _jax
 from jax.experimental.layout import Format
 
 from prejit.compat import xla
+from prejit.compat.names import private
+
+_jax = private("jaxlib._jax")
+config = private("jax._src.config")
+core = private("jax._src.core")
+hardware_utils = private("jax._src.hardware_utils")
+mesh = private("jax._src.mesh")
+partial_eval = private("jax._src.interpreters.partial_eval")
+pjit = private("jax._src.pjit")
+sharding_impls = private("jax._src.sharding_impls")
+source_info_util = private("jax._src.source_info_util")
+xla_bridge = private("jax._src.xla_bridge")
 
 _CUDA_PLUGINS = ("jax_plugins.xla_cuda12", "jax_plugins.xla_cuda13")
+_JAX = tuple(
+    os.path.join(os.path.dirname(jax.__file__), *folders, "")
+    for folders in (("_src",), ("experimental", "mosaic"))
+)
 
 
 def keep_jax_off_absent_accelerators() -> None:
@@ -178,8 +181,9 @@ class _Override:
 @functools.partial(_Override, xla_bridge, "get_backend")
 def _backend(real: Any, setting: Callable[[], Any]) -> Any:
     def get_backend(platform: Any = None) -> Any:
-        answer = setting() if platform is None else None
-        return (answer and answer()) or real(platform)
+        answer, asking = setting() if platform is None else None, sys._getframe(1)
+        by_user = asking.f_back and not asking.f_back.f_code.co_filename.startswith(_JAX)
+        return (answer and by_user and answer(asking.f_code.co_name)) or real(platform)
 
     return get_backend
 
@@ -198,10 +202,13 @@ def _no_user_frame(real: Any, setting: Callable[[], Any]) -> Any:
     return lambda *args, **kwargs: None if setting() else real(*args, **kwargs)
 
 
-def answering_for_the_backend(answer: Callable[[], Any]) -> contextlib.AbstractContextManager[Any]:
+def answering_for_the_backend(
+    answer: Callable[[str], Any],
+) -> contextlib.AbstractContextManager[Any]:
     """Gives JAX what `answer` returns, unless that is None, when it looks up its default backend.
 
     `jax.default_backend` and `jax.devices` do that, under whatever name they were imported.
+    `answer` gets the name of the one that was called, and is not asked about JAX's own calls.
     """
     return _backend(answer)
 
@@ -217,19 +224,25 @@ def constants_off_their_devices() -> contextlib.AbstractContextManager[Any]:
     return _constants_that_fit(fits)
 
 
-def source_line(*within: Any) -> str:
+def source_line(within: Sequence[Any], tracer: str) -> str:
     """The user's file and line that made an equation, which is followed by those around it.
 
-    A line of an installed library is given after the user's own line that led to it.
+    A line of an installed library is given after the user's own line that led to it. Frames from
+    the folder `tracer` outward are left out.
     """
-    here = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compiler", "frontend")
     frames = (
         f for each in within for f in source_info_util.user_frames(each.source_info.traceback)
     )
-    traced = itertools.takewhile(lambda frame: not frame.file_name.startswith(here), frames)
+    traced = itertools.takewhile(lambda frame: not frame.file_name.startswith(tracer), frames)
     lines = [f"{frame.file_name}:{frame.start_line}" for frame in traced] or ["an unknown line"]
     own = next((line for line in lines if "-packages/" not in line), lines[0])
     return own if own == lines[0] else f"{own}, by way of {lines[0].split('-packages/')[-1]}"
+
+
+def equations_in_progress(error: Exception) -> Iterator[Any]:
+    """The equations that JAX was lowering when it failed, outermost first."""
+    found = (frame.f_locals.get("eqn") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return (equation for equation in found if hasattr(equation, "primitive"))
 
 
 def came_through(equation: Any, package: str) -> bool:

@@ -18,35 +18,14 @@ from typing import Any, NamedTuple
 import jaxlib
 import numpy as np
 
-from prejit.compat.releases import check_release
-from prejit.runtime.errors import IncompatibleError
+from prejit.compat.names import private
 from prejit.sharding.spec import Shape, Sharding
 
 VERSION: str = jaxlib.__version__
 
-PRIVATE = {
-    "jaxlib._hlo": "HloSharding.iota_tile HloSharding.subgroup_with_device_ordering OpSharding",
-    "jaxlib._jax": """
-        ArrayCopySemantics ArrayImpl._pjrt_layout ArrayImpl._rewrap_with_aval_and_sharding
-        ArrayImpl._sharding Client.deserialize_executable Client.get_default_layout CompileOptions
-        Client.live_arrays
-        DeviceAssignment DeviceList GSPMDSharding HostBufferSemantics JaxRuntimeError
-        LoadedExecutable.execute_sharded LoadedExecutable.hlo_modules SingleDeviceSharding
-        array_result_handler
-        batched_copy_array_to_devices_with_sharding batched_device_put
-        buffer_to_dlpack_managed_tensor config.Config custom_call_targets
-        get_c_api_client get_distributed_runtime_client get_distributed_runtime_service
-        get_tfrt_cpu_client jax_jit.set_disable_jit_state jax_jit.set_enable_x64_state
-        jax_jit.set_post_hook_state load_pjrt_plugin make_gloo_tcp_collectives pjit
-        pytree.PyTreeRegistry register_custom_call_target register_custom_type
-        reorder_shards
-    """,
-    "jaxlib.utils": "absl_set_min_log_level",
-}
 _is_first = "jaxlib._jax" not in sys.modules
-check_release("jaxlib", VERSION, PRIVATE, IncompatibleError)
 
-_jax: Any = importlib.import_module("jaxlib._jax")
+_jax: Any = private("jaxlib._jax")
 if _is_first and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
     # XLA reads that variable as it loads. jax sets it to this, but would now come too late.
     importlib.import_module("jaxlib.utils").absl_set_min_log_level(1)

@@ -1,28 +1,34 @@
-"""Which releases of JAX prejit takes, what each can do, and what happens on any other."""
+"""Which releases of JAX prejit takes, and what each can do. No other file tests a version."""
 
-import importlib
+import functools
 import re
-import warnings
-from collections.abc import Mapping
 from typing import Literal
-
-from prejit.errors import Error
 
 TESTED = ("0.12.2", "0.12.1", "0.11.2", "0.10.2")
 OLDEST, NEXT = "0.10.2", "0.13"
 """prejit takes the releases from the first up to the second, as pyproject.toml says."""
 
 Ability = Literal[
+    "check results without jax",
+    "describe a CPU",
     "describe a GPU's limits",
+    "notice a donated argument",
     "open some GPUs",
     "open more GPUs later",
     "plan cuDNN without a GPU",
+    "return a comparison",
     "size CUB without a GPU",
 ]
 
 _SINCE: dict[Ability, str] = {
+    # Before this, a launch checks each result by making an array of every shard, which imports jax.
+    "check results without jax": "0.11.0",
+    # A CPU can be a compile-only device. Before this, only the live one compiles.
+    "describe a CPU": "0.11.2",
     # The description of a chip takes the fields that cuDNN's planner reads.
     "describe a GPU's limits": "0.11.2",
+    # The dispatcher hands back a call with a deleted array. Before this it runs it, and may crash.
+    "notice a donated argument": "0.11.0",
     # XLA keeps a process to the GPUs of its first client. Programs written for 0.10.2 count on
     # having them all.
     "open some GPUs": "0.11.0",
@@ -30,12 +36,22 @@ _SINCE: dict[Ability, str] = {
     # Before these, XLA asks the CUDA runtime for the current device on the way.
     "plan cuDNN without a GPU": "0.12.1",
     "size CUB without a GPU": "0.12.1",
+    # Before this, a CPU sort's comparator takes six arguments and writes through the first.
+    "return a comparison": "0.12.1",
 }
 
 
-def can(version: str, ability: Ability) -> bool:
-    """Whether a release of jaxlib has an ability."""
-    return numbers(version) >= numbers(_SINCE[ability])
+def installed() -> str:
+    """The version of jaxlib. Only this imports it: native libraries run without."""
+    import jaxlib
+
+    return str(jaxlib.__version__)
+
+
+@functools.cache
+def can(ability: Ability) -> bool:
+    """Whether the installed jaxlib has an ability."""
+    return numbers(installed()) >= numbers(_SINCE[ability])
 
 
 def first_to(ability: Ability) -> str:
@@ -43,44 +59,14 @@ def first_to(ability: Ability) -> str:
     return _SINCE[ability]
 
 
-def check_release(
-    package: str, version: str, private: Mapping[str, str], error: type[Error]
-) -> None:
-    """Raises `error` if an untested release lacks a name that is used. Warns if it is out of range.
-
-    Args:
-        package: `jax` or `jaxlib`.
-        version: Its version.
-        private: For each module, the dotted names that are used, with spaces between them.
-        error: What to raise.
-    """
-    if version in TESTED:
-        return
-    remedy = f"Run pip install 'jax>={OLDEST},<{NEXT}' --upgrade"
-    if missing := missing_names(private):
-        raise error(
-            f"prejit cannot use {package} {version}, which has no {', '.join(missing)}. "
-            f"{remedy}, or upgrade prejit."
-        )
-    if not numbers(OLDEST) <= numbers(version) < numbers(NEXT):
-        warnings.warn(
-            f"prejit has not been tested with {package} {version}. {remedy} if anything is amiss.",
-            stacklevel=2,
-        )
+def is_tested() -> bool:
+    """Whether prejit was tested with this jaxlib. Shortcuts that rely on XLA's insides need it."""
+    return installed() in TESTED
 
 
-def missing_names(private: Mapping[str, str]) -> list[str]:
-    """Those of the names that do not exist."""
-    missing = []
-    for module, names in private.items():
-        for name in names.split():
-            try:
-                found = importlib.import_module(module)
-                for part in name.split("."):
-                    found = getattr(found, part)
-            except (ImportError, AttributeError):
-                missing.append(f"{module}.{name}")
-    return missing
+def is_supported() -> bool:
+    """Whether this jaxlib is in the range that prejit declares."""
+    return numbers(OLDEST) <= numbers(installed()) < numbers(NEXT)
 
 
 def numbers(version: str) -> tuple[int, ...]:

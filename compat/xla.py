@@ -9,23 +9,18 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import prejit.compat.names  # noqa: F401
-
-# isort: split
-from jaxlib import _jax, xla_client
-from jaxlib.cpu import _lapack
-
 from prejit.compat import build_options
 from prejit.compat.build_options import Settings as Settings
+from prejit.compat.names import private
+
+_jax = private("jaxlib._jax")
+_lapack = private("jaxlib.cpu._lapack")
 
 Device = Any
 Executable = Any
 Plugin = Any
 
 XlaError: type[Exception] = _jax.JaxRuntimeError
-
-CAN_DESCRIBE_CPUS = hasattr(_jax.DeviceTopology, "deserialize")
-"""Whether a CPU can be a compile-only device. Before jaxlib 0.11 only the live one compiles."""
 
 
 def compile_module(module: Any, devices: Sequence[Device], settings: Settings) -> Executable:
@@ -55,33 +50,56 @@ def final_hlo(executable: Executable) -> str:
     return str(executable.hlo_modules()[0].to_string())
 
 
+def serialize(executable: Executable) -> bytes:
+    """The machine code, in the form that a client loads."""
+    return bytes(executable.serialize())
+
+
+def parameters(executable: Executable) -> tuple[Sequence[Any] | None, Sequence[Any]]:
+    """The `OpSharding` of each parameter, unless there is one device, and the layout of each."""
+    return executable.get_parameter_shardings(), executable.get_parameter_layouts()
+
+
+def results(executable: Executable) -> tuple[Sequence[Any] | None, Sequence[Any], Sequence[str]]:
+    """The same for the results, and the memory kind of each."""
+    memories = executable.get_output_memory_kinds()[0]
+    return executable.get_output_shardings(), executable.get_output_layouts(), memories
+
+
+def memory(executable: Executable) -> list[int]:
+    """The bytes of the arguments, the results, what those share, the temporaries and the code."""
+    stats = executable.get_compiled_memory_stats()
+    kinds = "argument", "output", "alias", "temp", "generated_code"
+    return [getattr(stats, f"{kind}_size_in_bytes") for kind in kinds]
+
+
 def live_cpu_devices(count: int) -> list[Device]:
     """The devices of a new CPU client, apart from JAX's own."""
     return list(_jax.get_tfrt_cpu_client(num_devices=count).devices())
 
 
 def serialized_topology(devices: Sequence[Device]) -> bytes:
-    """The `PjRtTopologyDescriptionProto` of some devices. Needs `CAN_DESCRIBE_CPUS`."""
+    """The `PjRtTopologyDescriptionProto` of some devices."""
     return bytes(_jax.get_topology_for_devices(list(devices)).serialize())
 
 
 def described_devices(topology: bytes) -> list[Device]:
-    """The compile-only devices of a `PjRtTopologyDescriptionProto`. Needs `CAN_DESCRIBE_CPUS`."""
+    """The compile-only devices of a `PjRtTopologyDescriptionProto`."""
     return list(_jax.DeviceTopology.deserialize(topology)._make_compile_only_devices())
 
 
 @functools.cache
 def load_plugin(name: str, library: str) -> Plugin:
     """Loads a PJRT plugin, and starts nothing in it. None if JAX has loaded one of this name."""
-    if xla_client.pjrt_plugin_loaded(name):
+    if _jax.pjrt_plugin_loaded(name):
         return None
-    return xla_client.load_pjrt_plugin_dynamically(name, library)
+    return _jax.load_pjrt_plugin(name, library)
 
 
 def initialize_plugin(name: str) -> None:
     """Starts a loaded plugin, unless it has been started."""
-    if not xla_client.pjrt_plugin_initialized(name):
-        xla_client.initialize_pjrt_plugin(name)
+    if not _jax.pjrt_plugin_initialized(name):
+        _jax.initialize_pjrt_plugin(name)
 
 
 def plugin_devices(name: str, topology: str, /, **options: Any) -> list[Device]:
@@ -97,7 +115,7 @@ def keep_jax_off_absent_tpus() -> bool:
     """
     if "jax" not in sys.modules:
         return True
-    from jax._src import hardware_utils, xla_bridge
+    hardware_utils, xla_bridge = private("jax._src.hardware_utils"), private("jax._src.xla_bridge")
 
     def refuse() -> None:
         raise RuntimeError("This machine has no TPU.")

@@ -6,6 +6,7 @@ package_library(
     name = "ir",
     srcs = package_glob(),
     deps = [
+        "//compat:mlir",
         "//sharding:spec",
         "//third_party:jaxlib",
     ],

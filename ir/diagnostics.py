@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
+from prejit.compat import messages
 from prejit.errors import Error
 from prejit.ir import functions
 from prejit.sharding.spec import ShardingError
@@ -14,7 +15,6 @@ from prejit.sharding.spec import ShardingError
 Parser = Callable[[bytes], ir.Module]
 
 _POSITION = re.compile(r'loc\("-":(\d+):(\d+)')
-_BAD_SHARDING = re.compile(r"'func\.func' op (arg|result) (\d+) - (.*)", re.DOTALL)
 _TOKEN = re.compile(rb'"(?:[^"\\\n]|\\.)*"|//[^\n]*|(?:#\w+\s*=\s*)?\bloc\(|[()]')
 _EXCERPT = 100
 
@@ -83,7 +83,7 @@ def explain(refusal: RefusedError, data: bytes, name: str, parse: Parser) -> Mod
     if is_text and (foreign := _foreign(data)):
         return ModuleError(foreign, name)
     position = _position(refusal, data, parse) if is_text else None
-    if match := _BAD_SHARDING.match(message):
+    if match := re.match(messages.BAD_SHARDING, message):
         subject = _subject(match[1], int(match[2]), refusal.location, data, parse)
         message, kind = f"{subject} has an impossible sharding: {match[3]}", MisshardedError
     elif not is_text:
@@ -97,7 +97,7 @@ def _foreign(data: bytes) -> str:
     """What to say about a file that was never meant to be MLIR text."""
     if data.lstrip().startswith(b"HloModule"):
         return "this is XLA's HLO, not StableHLO. From JAX, save `lowered.as_text()` instead"
-    if b"\0" in data[:64]:
+    if b"\0" in data[:64] or "\N{REPLACEMENT CHARACTER}".encode() in data[:8]:
         return "this is not a module: neither MLIR text or bytecode, nor a whole jax.export file"
     return ""
 

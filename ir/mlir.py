@@ -1,9 +1,8 @@
 """Reads and writes StableHLO modules with jaxlib's MLIR, and without jax."""
 
-import codecs
 import contextlib
-import functools
 import io
+import json
 import os
 import re
 import struct
@@ -12,9 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir._mlir_libs import _jax_mlir_ext, _mlirHlo
 from jaxlib.mlir.dialects import chlo, sdy, stablehlo
 
+from prejit.compat import messages
+from prejit.compat import mlir as jaxlib_mlir
 from prejit.ir import crash_guard, diagnostics
 from prejit.ir.diagnostics import ModuleError as ModuleError
 
@@ -30,22 +30,14 @@ _OLDEST_READER = "1.17.0"  # The StableHLO of the oldest jaxlib that prejit supp
 _REVISED = (b"custom_call_v2", b"collective_broadcast_v2")  # It knows these only as v1.
 _PORTABLE = re.compile(rb"ML\xefR.{1,9}?StableHLO_v(\d{1,9})\.(\d{1,9})\.(\d{1,9})", re.DOTALL)
 _EXPORTED_MODULE_FIELD = 30  # Where the table of contents lists `mlir_module_serialized`.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def context() -> ir.Context:
     """Returns a new single-threaded context with every dialect that JAX's modules use."""
     result = ir.Context()
     result.enable_multithreading(False)
-    result.append_dialect_registry(_upstream_dialects())
-    result.load_all_available_dialects()
+    jaxlib_mlir.register_dialects(result)
     sdy.register_dialect(result)
-    _mlirHlo.register_mhlo_dialect(result)  # `dialects.mhlo` takes 20 ms to import.
     chlo.register_dialect(result)
     stablehlo.register_dialect(result)
     return result
@@ -130,7 +122,7 @@ def read(source: Source, name: str | None = None) -> tuple[bytes, str]:
     if isinstance(source, os.PathLike):
         name = name or os.fspath(source)
         try:
-            source = Path(source).read_bytes()
+            source = Path(os.path.expanduser(source)).read_bytes()
         except OSError as error:
             raise ModuleError(f"cannot read it: {error.strerror}", name) from None
     name = name or "<module>"
@@ -184,10 +176,8 @@ def copy(module: ir.Module, context: ir.Context | None = None) -> ir.Module:
 
 def from_mhlo(module: ir.Module, name: str = "") -> ir.Module:
     """Returns a copy in which StableHLO's operations and types stand for those of MHLO."""
-    from jaxlib import _jax
-
     try:
-        return parse(_jax.mlir.mhlo_to_stablehlo(bytecode(module)), trusted=True)
+        return parse(jaxlib_mlir.mhlo_to_stablehlo(bytecode(module)), trusted=True)
     except RuntimeError as error:
         raise ModuleError(f"its MHLO has no equivalent in StableHLO: {error}", name) from None
 
@@ -201,8 +191,8 @@ def refine(module: ir.Module, name: str = "") -> ir.Module:
     data = bytecode(module)
     try:
         if any(op.name == "sdy.manual_computation" for op in walk(module)):
-            return parse(crash_guard.call(_refine, data), trusted=True)
-        return parse(_refine(data), trusted=True)
+            return parse(crash_guard.call(jaxlib_mlir.refine_shapes, data), trusted=True)
+        return parse(jaxlib_mlir.refine_shapes(data), trusted=True)
     except crash_guard.CrashError:
         raise ModuleError(
             "jaxlib crashes when it fixes the symbolic shapes inside this module's shard_map. "
@@ -210,7 +200,7 @@ def refine(module: ir.Module, name: str = "") -> ir.Module:
             name,
         ) from None
     except RuntimeError as error:
-        reason = re.sub(r"\S*RuntimeError: |\b[A-Z_]{7,}: ", "", str(error)).partition("\n")[0]
+        reason = re.sub(messages.ERROR_PREFIXES, "", str(error)).partition("\n")[0]
         raise ModuleError(f"the module does not work with static shapes: {reason}", name) from None
 
 
@@ -242,24 +232,9 @@ def walk(module: ir.Module) -> list[ir.Operation]:
     return operations
 
 
-@functools.cache
-def _upstream_dialects() -> ir.DialectRegistry:
-    registry = ir.DialectRegistry()
-    _jax_mlir_ext.register_dialects(registry)
-    return registry
-
-
 def _serialize(module: ir.Module, version: str) -> bytes:
-    from jaxlib import _jax
-
     with diagnostics.captured(module.context):
-        return bytes(_jax.mlir.serialize_portable_artifact(module, version, True))
-
-
-def _refine(data: bytes) -> bytes:
-    from jaxlib import _jax
-
-    return bytes(_jax.mlir.refine_polymorphic_shapes(data, enable_shardy=True))
+        return jaxlib_mlir.to_portable(module, version)
 
 
 def _to_bytecode(data: bytes, name: str) -> bytes:
@@ -281,19 +256,10 @@ def _parse(data: bytes, context: ir.Context) -> ir.Module:
             if not any(op.operation.name.startswith("vhlo.") for op in module.body.operations):
                 return module
             data = bytecode(module)
-        from jaxlib import _jax
-
-        portable: ir.Module = _jax.mlir.deserialize_portable_artifact(data, context)
-        return portable
+        return jaxlib_mlir.from_portable(data, context)
 
 
 def _normalize(data: bytes) -> bytes:
     """Recodes text as UTF-8 with Unix line ends."""
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    if encoding is None and len(data) >= 8:  # UTF-16 with no mark: ASCII alternates with zeros.
-        zeros = [byte == 0 for byte in data[:8]]
-        if zeros in ([False, True] * 4, [True, False] * 4):
-            encoding = "utf-16-be" if zeros[0] else "utf-16-le"
-    if encoding is not None:
-        data = data.decode(encoding, errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return re.sub(r"\r\n?", "\n", text).encode()

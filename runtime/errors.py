@@ -1,14 +1,11 @@
 """The errors that a server may want to tell apart."""
 
 from prejit.errors import Error
+from prejit.errors import IncompatibleError as IncompatibleError
 
 
 class DamagedError(Error):
     """The file is not a bundle, or not the bytes that were written."""
-
-
-class IncompatibleError(Error):
-    """The bundle is whole, but this machine or this release cannot run it."""
 
 
 class ArgumentError(Error, ValueError, TypeError):

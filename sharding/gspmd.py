@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from prejit.compat import mlir
 from prejit.sharding.annotation import Annotation
 from prejit.sharding.spec import Sharding, ShardingError, check_device_count
 
@@ -86,13 +87,11 @@ def _parse_leaf(leaf: str, text: str) -> Annotation | None:
 
 def _parse_named(text: str) -> tuple[Annotation | None, ...]:
     """XLA's third syntax, which names mesh axes, is converted to tiles by XLA."""
-    from jaxlib import xla_client
-
     try:
-        named = xla_client.HloSharding.from_string(text)
+        named = mlir.parse_sharding(text)
     except RuntimeError:
         raise _unreadable(text) from None
-    return _decode(named.to_proto().SerializeToString())
+    return _decode(named)
 
 
 def _unreadable(text: str) -> ShardingError:
@@ -104,11 +103,8 @@ def _unreadable(text: str) -> ShardingError:
 
 @functools.lru_cache(maxsize=256)
 def _decode(data: bytes) -> tuple[Annotation | None, ...]:
-    from jaxlib import xla_client
-
-    proto = xla_client.OpSharding()
     try:
-        proto.ParseFromString(data)
+        proto = mlir.op_sharding(data)
     except RuntimeError:
         raise _unreadable(data.decode(errors="replace")) from None
     if proto.SerializeToString() != data:
@@ -118,12 +114,9 @@ def _decode(data: bytes) -> tuple[Annotation | None, ...]:
 
 
 def _from_proto(proto: Any) -> Annotation | None:
-    from jaxlib import xla_client
-
     if proto.type.name == "REPLICATED" and proto.SerializeToString():
         # REPLICATED is the default type, so with other fields set this names mesh axes.
-        named = xla_client.HloSharding.from_proto(proto)
-        proto = xla_client.HloSharding.v3_to_v2_sharding(named).to_proto()
+        proto = mlir.as_tiles(proto)
     kind, ids = proto.type.name.lower(), list(proto.tile_assignment_devices)
     if kind == "maximal" and len(ids) == 1:
         return Annotation(device=ids[0])

@@ -5,5 +5,8 @@ package(default_visibility = ["//:__subpackages__"])
 package_library(
     name = "analysis",
     srcs = package_glob(),
-    deps = ["//runtime/format"],
+    deps = [
+        "//compat",
+        "//runtime/format",
+    ],
 )

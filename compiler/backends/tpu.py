@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from prejit.compat import xla
+from prejit.compat import messages, xla
 from prejit.compat.build_options import MOST_TPU_PARAMETERS
 from prejit.compiler.backends.interface import Backend, find_file, install_command
 from prejit.compiler.target import Target
@@ -33,10 +33,6 @@ _QUIET = {"TPU_MIN_LOG_LEVEL": "3"}  # Below this level, libtpu leaves log files
 _one_at_a_time = threading.Lock()
 
 _ERROR_LOG = "tpu_driver.ERROR"
-_SHORTAGE = re.compile(
-    r"in memory space hbm\. Used (\S+) of (\S+) hbm(.*?)(?:\(color=[1-9]|\Z)", re.DOTALL
-)
-_ALLOCATION = re.compile(r"%\);\s*(([\d.]+)([KMGT]?)i?B);[^;]*;[^;]*;\s*(.*)")
 
 
 class TpuBackend(Backend):
@@ -112,27 +108,27 @@ class TpuBackend(Backend):
     def explain(self, message: str, target: Target) -> str:
         """See `Backend`."""
         log = Path(_ERROR_LOG).read_text(errors="replace") if os.path.exists(_ERROR_LOG) else ""
-        print(log.partition("] msg\n")[2], end="", file=sys.stderr)
-        if shortage := _SHORTAGE.search(log):
+        print(*re.findall(messages.TPU_LOG_ENTRIES, log), end="", file=sys.stderr)
+        if shortage := re.search(messages.TPU_SHORTAGE, log):
             return _out_of_memory(target, *shortage.groups())
-        if call := re.search(r"Custom emitter for (\S+) not found", message):
+        if call := re.search(messages.TPU_NO_HANDLER, message):
             return (
                 f"The program calls {call[1]!r}, and a TPU runs no custom-call handlers. "
                 "Write it in JAX or Pallas for this platform."
             )
-        if "xla/service/cpu/" in message:
+        if re.search(messages.TPU_HOST_COMPUTATION, message):
             return (
                 "An operation computes on arrays in host memory, and libtpu cannot compile it for "
                 "the host. Move its operands with jax.device_put(x, jax.memory.Space.Device) "
                 f"first, and its result back. XLA said: {message}"
             )
-        return message.partition("Suspected Python Code Location:")[0]
+        return re.split(messages.TPU_CODE_LOCATION, message)[0]
 
 
 def _out_of_memory(target: Target, needed: str, available: str, report: str) -> str:
     """Words libtpu's report. Its rows are places in memory, which buffers may take in turn."""
     rows = sorted(
-        _ALLOCATION.findall(report),
+        re.findall(messages.TPU_ALLOCATION, report),
         key=lambda row: -float(row[1]) * 1024 ** " KMGT".index(row[2] or " "),
     )
     listed = "".join(f"\n  {size:>10}  {types[:100]}" for size, _, _, types in rows[:10])

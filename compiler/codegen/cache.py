@@ -16,7 +16,7 @@ from prejit.runtime.io.files import StrPath, write_atomically
 
 DEFAULT_SIZE = 4 << 30
 
-_ENTRY = re.compile(r"[0-9a-f]{64}\.kernel")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(kernel|object)")
 _SOURCES = (".py", ".toml")
 
 

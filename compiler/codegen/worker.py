@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from prejit.compat import build_options, xla
+from prejit.compat import build_options, messages, xla
 from prejit.compiler import backends
 from prejit.compiler.analysis import buffers, collectives, flops, hlo
 from prejit.compiler.backends.interface import Backend, version
@@ -85,7 +85,7 @@ def _generate(job: Job, backend: Backend) -> Binary:
     loops = any(each.opcode == "while" for each in final.instructions())
     once = flops.count(final.entry, once=True) if loops else analysis.flops
     work = 0 if _is_brief(final, analysis) else once
-    code, features = backend.finish(backend.strip(executable.serialize(), asked, work), target)
+    code, features = backend.finish(backend.strip(xla.serialize(executable), asked, work), target)
     called = {each.target for each in final.instructions() if each.opcode.startswith("custom-call")}
     review = backend.review(final, asked)
     told_again = target.platform == platforms.TPU
@@ -96,17 +96,10 @@ def _generate(job: Job, backend: Backend) -> Binary:
         parameters=_ports(
             declared,
             declared.arguments,
-            executable.get_parameter_shardings(),
-            executable.get_parameter_layouts(),
+            *xla.parameters(executable),
             [argument.memory for argument in declared.arguments],
         ),
-        results=_ports(
-            declared,
-            declared.results,
-            executable.get_output_shardings(),
-            executable.get_output_layouts(),
-            executable.get_output_memory_kinds()[0],
-        ),
+        results=_ports(declared, declared.results, *xla.results(executable)),
         aliases=final.aliases,
         handlers=tuple(sorted(custom & called)),
         analysis=analysis,
@@ -209,10 +202,7 @@ def _ports(
 
 def _memory(executable: xla.Executable) -> Memory:
     """The peak is all that a call allocates. XLA's own figure leaves out temporaries on CPUs."""
-    stats = executable.get_compiled_memory_stats()
-    arguments, results = stats.argument_size_in_bytes, stats.output_size_in_bytes
-    aliased, temporaries = stats.alias_size_in_bytes, stats.temp_size_in_bytes
-    code = stats.generated_code_size_in_bytes
+    arguments, results, aliased, temporaries, code = xla.memory(executable)
     peak = arguments + results - aliased + temporaries + code
     return Memory(arguments, results, aliased, temporaries, code, peak)
 
@@ -234,13 +224,13 @@ def _requirements(
 
 
 def _explain(message: str, job: Job, backend: Backend) -> str:
-    if unknown := re.search(r"No such compile option: '([^']*)'", message):
+    if unknown := re.search(messages.NO_SUCH_OPTION, message):
         return (
             f"XLA has no option {unknown[1]!r} for {backend.platform}. Check its spelling, and "
             "give it only to the platform that it belongs to."
         )
     explained = backend.explain(message, job.target).strip()
-    if not re.match(r"(INTERNAL|INVALID_ARGUMENT|UNIMPLEMENTED|UNKNOWN): ", explained):
+    if not re.match(messages.COMPILER_STATUS, explained):
         return explained
     return (
         f"XLA cannot compile this for {job.target}: {explained}\nCheck any options that were "

@@ -2,8 +2,6 @@
 
 import contextlib
 import contextvars
-import os
-import sys
 import threading
 import types
 import warnings
@@ -18,10 +16,6 @@ from prejit.compiler.target import Target
 from prejit.errors import BuildWarning
 
 _ABOUT_DEVICES = ("devices", "local_devices", "device_count", "local_device_count")
-_JAX = tuple(
-    os.path.join(os.path.dirname(jax.__file__), *folders, "")
-    for folders in (("_src",), ("experimental", "mosaic"))
-)
 
 # Part of the key of JAX's caches, so that an answer outlives neither the target nor the build.
 _target: Any = jax.make_user_context(None)
@@ -58,18 +52,19 @@ def following(current: Callable[[], Target | None]) -> Iterator[None]:
         _narrower.reset(token)
 
 
+def _current() -> Target | None:
+    target: Target | None = _target.value
+    return target and (_narrower.get(lambda: None)() or target)
+
+
 def _capability() -> jax_attention.Capability | None:
-    target = _target.value and (_narrower.get(lambda: None)() or _target.value)
-    return target.hardware.compute_capability if target else None
+    return target.hardware.compute_capability if (target := _current()) else None
 
 
-def _answer() -> Any:
+def _answer(question: str) -> Any:
     """What stands in for the default backend, if anything, given which function wants it."""
-    target, wanting = _target.value, sys._getframe(2)
-    caller, question = wanting.f_back, wanting.f_code.co_name
-    if target is None or caller is None or caller.f_code.co_filename.startswith(_JAX):
+    if (target := _current()) is None:
         return None
-    target = _narrower.get(lambda: None)() or target
     if question == "default_backend":
         return types.SimpleNamespace(platform=jax_platform(target))
     if question in _ABOUT_DEVICES:

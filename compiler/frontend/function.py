@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh, NamedSharding
 
-from prejit.compat import jax_jit
+from prejit.compat import jax_jit, messages
 from prejit.compiler.frontend import (
     backend_override,
     filtering,
@@ -121,7 +121,7 @@ class FunctionProgram(Program):
                 try:
                     return self._lower(finish or self.whole, target, mesh)
                 except (TypeError, IndexError, ValueError) as error:
-                    if "should match the" in str(error) or not self._fix_numbers():
+                    if re.search(messages.ANY_MISMATCH, str(error)) or not self._fix_numbers():
                         raise
                 return self._lower(finish or self.whole, target, mesh)
 
@@ -129,7 +129,7 @@ class FunctionProgram(Program):
         try:
             return attempt(fitted, fitted)
         except ValueError as error:
-            if not re.search("should match the (aval mesh|mesh passed to shard_map)", str(error)):
+            if not re.search(messages.MESHES_DIFFER, str(error)):
                 raise
         # The code holds a mesh of its own, which differs from the target's at least in its chip.
         if self.mesh.own is None:
@@ -338,7 +338,7 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
     try:
         return function(*args, **kwargs)
     except (RuntimeError, SystemError) as error:  # The plugin's errors arrive as the second.
-        if not re.search("cuDNN (is )?not|at least Ampere|could not be translated", str(error)):
+        if not re.search(messages.NO_CUDNN, str(error)):
             raise
         raise ProgramError(
             "this cuDNN operation needs a device: JAX asks this machine's cuDNN and GPU while it "

@@ -1,5 +1,6 @@
 """Lowers a traced function for a target, and says why where that cannot be done."""
 
+import os
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -10,11 +11,12 @@ import jax.extend.core
 import numpy as np
 from jaxlib.mlir import ir
 
-from prejit.compat import jax_jit
+from prejit.compat import jax_jit, messages
 from prejit.compiler.frontend.program import ProgramError
 from prejit.compiler.target import Target
 from prejit.ir import mlir
 
+_FRONTEND = os.path.dirname(__file__)
 _CALLBACK = "calls back into Python, which a bundle cannot do. Remove it, or return the value"
 _KERNELS = frozenset({"pallas_call", "core_map", "mpmd_map", "mosaic_gpu_p", "tpu_custom_call"})
 _NEEDS_PYTHON = {
@@ -108,12 +110,10 @@ def _for_platform(traced: Any, target: Target) -> Any:
 def _equations_in_progress(error: Exception) -> list[Any]:
     """What JAX was lowering, which its errors omit: innermost first, but not inside a kernel."""
     found = []
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        equation: Any = frame.f_locals.get("eqn")
-        if hasattr(equation, "primitive"):
-            found.append(equation)
-            if equation.primitive.name in _KERNELS:
-                break
+    for equation in jax_jit.equations_in_progress(error):
+        found.append(equation)
+        if equation.primitive.name in _KERNELS:
+            break
     return found[::-1]
 
 
@@ -124,22 +124,20 @@ def _needs_python(within: Sequence[Any]) -> ProgramError:
             ". Equinox makes such calls to raise errors: pass throw=False to a solver, or build "
             "with EQX_ON_ERROR=nan"
         )
-    return ProgramError(f"{jax_jit.source_line(*within)}: {reason}.")
+    return ProgramError(f"{jax_jit.source_line(within, _FRONTEND)}: {reason}.")
 
 
 def _cannot_lower(error: Exception, within: Sequence[Any], target: Target) -> ProgramError:
-    sizes = re.search(
-        r"Mesh size: (\d+) does not match the device assignment size: (\d+)", str(error)
-    )
-    if sizes:
+    if sizes := re.search(messages.MESH_SIZES_DIFFER, str(error)):
         return ProgramError(
             f"its code holds a mesh of its own, of size {sizes[2]}, but the program's mesh has "
             f"{sizes[1]} devices on {target}. {target.advice_for(int(sizes[2]))}. Or give "
             "shard_map and with_sharding_constraint only PartitionSpecs."
         )
-    what = f"{jax_jit.source_line(*within)}: {within[0].primitive.name}" if within else "it"
+    line = jax_jit.source_line(within, _FRONTEND)
+    what = f"{line}: {within[0].primitive.name}" if within else "it"
     failed = traceback.extract_tb(error.__traceback__)[-1].line or ""
-    if "cuda_versions." in failed or "Unknown backend" in str(error):
+    if re.search(messages.ASKS_GPU_LIBRARIES, failed) or re.search(messages.NO_BACKEND, str(error)):
         return ProgramError(
             f"{what} needs a device: to lower it for {target}, JAX asks this machine's GPU "
             "libraries. Build on a machine that has them, or place it with on_device('cpu')."

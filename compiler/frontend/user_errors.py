@@ -4,10 +4,11 @@ import os
 import traceback
 
 import prejit
+from prejit.compat import messages
 from prejit.errors import Error
 
 _OWN = os.path.dirname(prejit.__file__) + os.sep
-_MACHINERY = (f"{os.sep}jax{os.sep}_src{os.sep}", "<frozen ", "importlib", "contextlib.py")
+_MACHINERY = (messages.JAX_INTERNALS, "<frozen ", "importlib", "contextlib.py")
 
 
 class UserCodeError(Error):

@@ -3,7 +3,6 @@
 The measuring is in `prejit.tuning.tuner`, because it needs the runtime as well as the compiler.
 """
 
-import codecs
 import json
 import os
 import re
@@ -21,12 +20,6 @@ VERSION = 1
 
 _HEADER = "# XLA options that `prejit tune` measured. Pass this file to builds as their tuning.\n"
 _REMEDY = "Correct it, or delete it and run `prejit tune`."
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class TuningError(Error):
@@ -87,11 +80,8 @@ class Tuning:
 
     @classmethod
     def _parse(cls, data: bytes) -> "Tuning":
-        encoding = next(
-            (name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig"
-        )
         # Bytes of another encoding can only be in comments: XLA's options are ASCII.
-        text = re.sub(r"\r+\n?", "\n", data.decode(encoding, errors="replace"))
+        text = re.sub(r"\r+\n?", "\n", data.decode(json.detect_encoding(data), errors="replace"))
         document = tomllib.loads(text.rstrip("\x1a").replace("\xa0", " "))
         version = document.pop("version", None)
         if type(version) is not int:

@@ -17,6 +17,10 @@ class UsageError(Error, ValueError):
     """A name, flag or option was given wrongly. The command line exits with 2."""
 
 
+class IncompatibleError(Error):
+    """The bundle is whole, but this machine or this release cannot run it."""
+
+
 class BuildWarning(UserWarning):
     """The build succeeded, but probably not as its author meant."""
 

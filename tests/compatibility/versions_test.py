@@ -11,9 +11,6 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.compat import jaxlib_runtime as runtime_adapter
-from prejit.compat import names as compiler_adapter
-from prejit.compat import releases
 from prejit.reports import text
 from tests.compatibility import frozen
 from tests.support import process
@@ -91,27 +88,3 @@ def test_format_2_runs_and_checks_its_calls(kind):
         apply(frozen.Layer(w, frozen.clipped(6)), 3)
     with pytest.raises(runtime.ArgumentError, match="weakly typed"):
         apply(layer, np.int32(3))
-
-
-def test_the_tested_releases_have_every_name_that_is_checked_for():
-    assert not releases.missing_names(runtime_adapter.PRIVATE)
-    assert not releases.missing_names(compiler_adapter.PRIVATE)
-
-
-@pytest.mark.parametrize(
-    ("use", "private"),
-    [("runtime.load", "jaxlib._jax.pjit"), ("build", "jaxlib._jax.CompileOptions")],
-)
-def test_another_release_gets_a_warning_or_an_error(use, private):
-    script = """
-        import jaxlib._jax, prejit
-        jaxlib.__version__ = "0.99.0"
-        {}
-        try:
-            prejit.{}
-        except prejit.Error as error:
-            print(error)
-        """
-    assert "not been tested with jaxlib 0.99.0" in process.python(script.format("", use)).stderr
-    lacking = process.python(script.format(f"del {private}", use))
-    assert f"cannot use jaxlib 0.99.0, which has no {private}" in lacking.stdout

@@ -1,7 +1,6 @@
 """Builds `prejit selftest`'s programs for the stand-in's GPUs."""
 
 import jax
-import jaxlib
 import numpy as np
 
 import prejit
@@ -12,7 +11,7 @@ CASES = programs.cases("cuda", 2)
 
 
 def can(ability):
-    return releases.can(jaxlib.__version__, ability)
+    return releases.can(ability)
 
 
 def save(folder, case, *targets, **settings):

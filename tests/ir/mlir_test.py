@@ -1,5 +1,6 @@
 import codecs
 import random
+from pathlib import Path
 
 import pytest
 
@@ -113,3 +114,9 @@ def test_damage_is_an_error_and_never_an_abort(form):
         except Error:
             refused += 1
     assert refused >= rounds / 2
+
+
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "m.mlir").write_text(TEXT, "utf-8")
+    assert str(mlir.parse(Path("~/m.mlir"))) == str(mlir.parse(TEXT))

@@ -3,14 +3,14 @@
 import functools
 import os
 import platform as build_machine
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from prejit.compat import xla
-from prejit.compat.releases import TESTED
+from prejit.compat import messages, releases, xla
 from prejit.compiler.backends.cpu import stripping, wire, x86
 from prejit.compiler.backends.cpu.wire import Field
-from prejit.compiler.backends.interface import Backend, ToolchainError, version
+from prejit.compiler.backends.interface import Backend, ToolchainError
 from prejit.compiler.target import Target, catalogue
 from prejit.errors import UsageError
 from prejit.runtime import platforms
@@ -47,7 +47,7 @@ class CpuBackend(Backend):
     def devices(self, target: Target) -> Sequence[Any]:
         """See `Backend`."""
         _check_reach(target)
-        if not xla.CAN_DESCRIBE_CPUS:
+        if not releases.can("describe a CPU"):
             return xla.live_cpu_devices(target.device_count or 1)
         describe = functools.partial(_describe, target)
         described = wire.edit(_live_topology(), _TOPOLOGY, describe)
@@ -56,7 +56,7 @@ class CpuBackend(Backend):
 
     def fingerprint(self, target: Target) -> str:
         """See `Backend`. The host counts wherever the code is derived from it."""
-        from_host = target.chip == _NATIVE or not xla.CAN_DESCRIBE_CPUS
+        from_host = target.chip == _NATIVE or not releases.can("describe a CPU")
         return f"{super().fingerprint(target)} {_host() if from_host else ''}"
 
     def prepare(self, target: Target, options: Options) -> Options:
@@ -74,7 +74,7 @@ class CpuBackend(Backend):
         xla.assume_core_count(cores)
         if "avx512f" in target.hardware.features:
             chosen.setdefault("xla_cpu_prefer_vector_width", 512)
-        if not xla.CAN_DESCRIBE_CPUS and target.chip != _NATIVE:
+        if not releases.can("describe a CPU") and target.chip != _NATIVE:
             chosen["xla_cpu_max_isa"] = _CAPS[target.chip][0]
         return tuple(chosen.items())
 
@@ -84,7 +84,7 @@ class CpuBackend(Backend):
 
     def explain(self, message: str, target: Target) -> str:
         """See `Backend`."""
-        if "Failed to materialize symbols" in message and target.chip == "x86-64-v2":
+        if re.search(messages.NO_CPU_ROUTINE, message) and target.chip == "x86-64-v2":
             return (
                 "XLA's runtime lacks a routine that this program needs on x86-64-v2, such as the "
                 "conversion of float16. Use bfloat16 or float32, or build for x86-64-v3."
@@ -93,7 +93,7 @@ class CpuBackend(Backend):
 
     def strip(self, code: bytes, options: Options, flops: int) -> bytes:
         """See `Backend`. What the loader of an untested jaxlib needs is not known."""
-        if not dict(options).get(STRIP_OPTION) or version("jaxlib") not in TESTED:
+        if not dict(options).get(STRIP_OPTION) or not releases.is_tested():
             return code
         threaded = flops >= stripping.LEAST_THREADED
         return _edit_result(code, lambda result: stripping.strip(result, threaded))
@@ -129,13 +129,13 @@ def _check_reach(target: Target) -> None:
             f"jaxlib for {here} cannot generate {target.hardware.architecture} code. "
             f"Build {target} on a machine of that architecture."
         )
-    if xla.CAN_DESCRIBE_CPUS or target.chip == _NATIVE or not os.path.exists(_CPU_INFO):
+    if releases.can("describe a CPU") or target.chip == _NATIVE or not os.path.exists(_CPU_INFO):
         return
     if _CAPS[target.chip][1] not in _host().split():
         raise ToolchainError(
-            f"This machine is below {target.chip}, and on jaxlib {version('jaxlib')} a CPU level "
-            "can only cap the build machine's. Build on a machine of that level, or use Python "
-            "3.12, whose jaxlib builds any level anywhere."
+            f"This machine is below {target.chip}, and on jaxlib {releases.installed()} a CPU "
+            "level can only cap the build machine's. Build on a machine of that level, or use "
+            "Python 3.12, whose jaxlib builds any level anywhere."
         )
 
 
@@ -211,7 +211,7 @@ def _needed(target: Target, result: bytes) -> tuple[str, ...]:
     if beyond := x86.used(enabled - level, objects):
         print(
             f"The code needs {', '.join(sorted(beyond))} beyond {target.chip}: on jaxlib "
-            f"{version('jaxlib')} a level can only cap the build machine's. Python 3.12 has a "
+            f"{releases.installed()} a level can only cap the build machine's. Python 3.12 has a "
             "jaxlib that keeps to the level."
         )
     return tuple(sorted(level | beyond))

@@ -193,9 +193,9 @@ def _without_a_gpu(chosen: dict[str, Any]) -> dict[str, Any]:
     """The options that differ from XLA's defaults because there is nothing to time kernels on."""
     # Untimed, Triton's tiles lose to cuBLAS, which picks a kernel for the GPU that it runs on.
     options: dict[str, Any] = {"xla_gpu_enable_triton_gemm": False}
-    if not releases.can(version("jaxlib"), "size CUB without a GPU"):
+    if not releases.can("size CUB without a GPU"):
         options["xla_gpu_deviceless_cub_mode"] = "DEVICELESS_CUB_DISABLED"
-    if version("jaxlib") in releases.TESTED and not any("autotun" in name for name in chosen):
+    if releases.is_tested() and not any("autotun" in name for name in chosen):
         options[_FUSION_AUTOTUNER] = False  # It would compile each fusion twice, and change none.
     return options
 

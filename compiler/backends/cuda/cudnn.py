@@ -38,7 +38,7 @@ def planner() -> str:
     """Loads cuDNN's wheel if XLA can plan with it. Returns its version, or else ""."""
     cuda = installed_cuda()
     installed = releases.numbers(version(cuda.library("cudnn").wheel))
-    usable = releases.can(version("jaxlib"), _ABILITY) and _OLDEST <= installed < _NEXT
+    usable = releases.can(_ABILITY) and _OLDEST <= installed < _NEXT
     if usable and cuda.has("cublas") and cuda.has("cudnn"):  # Without cuBLAS, cuDNN aborts.
         return nvidia.cudnn_version(cuda.load("cudnn"))
     return ""
@@ -68,7 +68,7 @@ def warning(program: "hlo.Module", remedy: str) -> tuple[str, ...]:
         return ()
     wheel = installed_cuda().library("cudnn").wheel
     install = f"pip install '{wheel}{VERSIONS}'"
-    if not releases.can(version("jaxlib"), _ABILITY):
+    if not releases.can(_ABILITY):
         cause = (
             f"jax {version('jaxlib')} cannot plan cuDNN's kernels without a GPU. Use jax "
             f"{releases.first_to(_ABILITY)} and run `{install}`"

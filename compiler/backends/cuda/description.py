@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 
 from prejit.compat import releases
-from prejit.compiler.backends.interface import version
 from prejit.compiler.target.catalogue import Chip
 from prejit.runtime.devices.nvidia import Cuda
 
@@ -43,7 +42,7 @@ def describe(chip: Chip, cuda: Cuda, *, nvlink: bool = True, cudnn: str = "") ->
     major, minor = chip.compute_capability or (0, 0)
     numbers = dict(chip.description)
     links = numbers.pop("active_links")
-    if not releases.can(version("jaxlib"), "describe a GPU's limits"):
+    if not releases.can("describe a GPU's limits"):
         numbers = {name: value for name, value in numbers.items() if name not in _LIMITS}
     least = f"{cuda.major}.{cuda.least}.0"
     texts = {"name": chip.device_kind, "driver_version": least, "runtime_version": least}

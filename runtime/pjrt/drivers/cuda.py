@@ -1,6 +1,5 @@
 """NVIDIA GPUs: checks the driver and the libraries first, since XLA crashes without them."""
 
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -157,12 +156,11 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
     # devices from 0. So one that may run collectives starts at the first GPU.
     ordinals = tuple(ids if len(ids) == 1 else range(max(ids) + 1))
     clients.prepare_for_jax()
-    can = functools.partial(releases.can, jaxlib_runtime.VERSION)
     with forks.postponed:
-        if _ALL in _clients or not can("open some GPUs"):
+        if _ALL in _clients or not releases.can("open some GPUs"):
             return None
         client = next((c for opened, c in _clients.items() if set(ids) <= set(opened)), None)
-        if client is None and _clients and not can("open more GPUs later"):
+        if client is None and _clients and not releases.can("open more GPUs later"):
             raise IncompatibleError(
                 f"this process has opened only the GPUs {list(*_clients)}, and jaxlib "
                 f"{jaxlib_runtime.VERSION} cannot open others. "
@@ -173,12 +171,14 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
             return None
         if client is None:
             options: dict[str, Any] = {"visible_devices": list(ordinals)}
-            if can("open more GPUs later") and not os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE"):
+            if releases.can("open more GPUs later") and not os.environ.get(
+                "XLA_PYTHON_CLIENT_PREALLOCATE"
+            ):
                 options["preallocate"] = False  # jax, or a larger bundle, may open these GPUs too.
             client = _clients[ordinals] = forks.watch(_open(options))
         if forks.is_inherited(client):
             raise forks.refusal("its cuda devices")
-    if not can("open more GPUs later"):
+    if not releases.can("open more GPUs later"):
         clients.client(CUDA, len(ids))  # It is the only client there can be, so jax is to share it.
     by_ordinal = {device.local_hardware_id: device for device in client.local_devices()}
     return [by_ordinal[ordinal] for ordinal in ids]
@@ -186,7 +186,7 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
 
 def create_client(local_devices: int, cluster: Any) -> Client:
     """The client that is shared with jax."""
-    if _clients and not releases.can(jaxlib_runtime.VERSION, "open more GPUs later"):
+    if _clients and not releases.can("open more GPUs later"):
         return next(iter(_clients.values()))
     place = {"node_id": cluster.process_id, "num_nodes": cluster.num_processes} if cluster else {}
     _clients[_ALL] = _open({**jaxlib_plugins.options_from_jax(CUDA), **place}, cluster)

@@ -12,7 +12,7 @@ import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from prejit.compat import xla
+from prejit.compat import releases, xla
 from prejit.compiler import backends, codegen
 from prejit.compiler.backends import cpu
 from prejit.compiler.backends.cpu import wire, x86
@@ -51,7 +51,7 @@ def disassemble(binary, folder):
 
 def at_level(generate, level, function, argument):
     outcome = generate(job(function, argument, target=f"cpu:{level}:1"))
-    if "can only cap" in outcome.error and not xla.CAN_DESCRIBE_CPUS:
+    if "can only cap" in outcome.error and not releases.can("describe a CPU"):
         pytest.skip(outcome.error)
     return built(outcome)
 
@@ -82,12 +82,14 @@ def test_requirements_cover_the_instructions_used(generate, tmp_path, level):
     assert present <= x86.used(mnemonics, objects(binary))
     assert present <= set(binary.requirements.features)
     assert not any("prefer" in name for name in binary.requirements.features)
-    if xla.CAN_DESCRIBE_CPUS and level != "native":
+    if releases.can("describe a CPU") and level != "native":
         assert binary.requirements.features == Target.parse(f"cpu:{level}").hardware.features
 
 
 @on_x86
-@pytest.mark.skipif(not xla.CAN_DESCRIBE_CPUS, reason="this jaxlib takes the host as it is")
+@pytest.mark.skipif(
+    not releases.can("describe a CPU"), reason="this jaxlib takes the host as it is"
+)
 def test_native_code_does_without_a_feature_that_the_runtime_cannot_detect(monkeypatch):
     def features():
         devices = cpu.BACKEND.devices(Target.parse("cpu:native:1"))
