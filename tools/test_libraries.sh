@@ -24,10 +24,11 @@ environment=${PREJIT_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/prejit-tools}/librar
 
 # prejit's own requirements come from pyproject.toml, and prejit itself from this checkout.
 "$environment/bin/python" - "${libraries[@]}" >"$environment/wanted.txt" <<'PYTHON'
-import pathlib, sys, tomllib
+import os, pathlib, sys, tomllib
 project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
 extras = project["optional-dependencies"]
-print(*project["dependencies"], *extras["cuda"], *extras["tpu"], *sys.argv[1:], sep="\n")
+tpu = [] if "libtpu" in os.environ.get("PREJIT_WITHOUT_WHEELS", "") else extras["tpu"]
+print(*project["dependencies"], *extras["cuda"], *tpu, *sys.argv[1:], sep="\n")
 PYTHON
 if ! cmp -s "$environment/wanted.txt" "$environment/installed.txt"; then
   if command -v uv >/dev/null; then

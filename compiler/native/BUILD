@@ -15,7 +15,6 @@ py_library(
     visibility = ["//visibility:public"],
     deps = [
         ":native",
-        "//third_party:pyelftools",
         "//third_party:ziglang",
     ],
 )

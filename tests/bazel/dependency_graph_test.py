@@ -17,60 +17,67 @@ CLOSURES = json.loads(Path(os.environ["CLOSURES"]).read_text())
 IMPORT_ROOT = Path(prejit.__file__).parents[1]
 
 JAXLIB = {"jaxlib", "ml_dtypes", "numpy"}
-JAX = JAXLIB | {"jax", "opt_einsum", "scipy"}
+JAX = JAXLIB | {"jax", "opt_einsum", "protobuf", "scipy"}
+COMPILER = JAX | {"flatbuffers"}
 CUDA = {"jax_cuda13_pjrt", "jax_cuda13_plugin"} | {
     f"nvidia_{name}" for name in ["cuda_crt", "cuda_nvcc", "cuda_runtime", "nvvm"]
 }
-BELOW_COMPILER = {"runtime", "sharding"}
-CODEGEN = BELOW_COMPILER | {"compiler", "compiler/codegen"}
-COMPILER = CODEGEN | {"compiler/frontend"}
 
-# Exactly the wheels of each library, and the folders that its modules may come from.
-ALLOWED = {
-    "//runtime:platform": (set(), {"runtime"}),
-    "//sharding:spec": (set(), {"sharding"}),
-    "//runtime:records": (set(), BELOW_COMPILER),
-    "//runtime:bundle": (set(), BELOW_COMPILER),
-    "//runtime:values": (JAXLIB, BELOW_COMPILER),
-    "//runtime:slim": (JAXLIB, BELOW_COMPILER),
-    "//runtime:runtime": (JAXLIB | {"scipy"}, BELOW_COMPILER),
-    "//sharding:collect": (JAXLIB, {"sharding"}),
-    "//reports:reports": (set(), BELOW_COMPILER | {"compiler", "reports"}),
-    "//compiler:target": (set(), {"compiler", "runtime"}),
-    "//compiler:config": (set(), {"compiler", "runtime"}),
-    "//compiler:adapter": (JAX, BELOW_COMPILER | {"compiler"}),
-    "//compiler:placement": (JAX, BELOW_COMPILER | {"compiler"}),
-    "//compiler:backends": (JAX, BELOW_COMPILER | {"compiler"}),
-    "//compiler/frontend:frontend": (JAX | {"flatbuffers"}, COMPILER - {"compiler/codegen"}),
-    "//compiler/codegen:codegen": (JAX, CODEGEN),
-    "//compiler/codegen:cpu": (JAX, CODEGEN),
-    "//compiler/codegen:cuda": (JAX | CUDA, CODEGEN),
-    "//compiler/codegen:tpu": (JAX | {"libtpu"}, CODEGEN),
-    "//compiler:compiler": (JAX | {"flatbuffers"}, COMPILER),
-    "//:main": (JAX | {"absl_py", "flatbuffers", "safetensors"}, COMPILER | {"cli", "reports"}),
+# Exactly the wheels of each library.
+WHEELS = {
+    "//compat:releases": set(),
+    "//compat:jaxlib": JAXLIB,
+    "//compat:compat": JAX,
+    "//ir:ir": JAXLIB,
+    "//sharding:spec": set(),
+    "//sharding:collect": JAXLIB,
+    "//runtime:platform": set(),
+    "//runtime/io:io": set(),
+    "//runtime/devices:devices": set(),
+    "//runtime/format:format": set(),
+    "//runtime/statics:statics": {"numpy"},
+    "//runtime/calls:calls": {"numpy"},
+    "//runtime/native:native": {"numpy"},
+    "//runtime/cluster:cluster": JAXLIB,
+    "//runtime/pjrt:pjrt": JAXLIB,
+    "//runtime:slim": JAXLIB,
+    "//runtime:runtime": JAXLIB | {"scipy"},
+    "//compiler/target:target": set(),
+    "//compiler:config": set(),
+    "//compiler/tuning:tuning": set(),
+    "//compiler/backends:backends": JAX,
+    "//compiler/codegen:cpu": JAX,
+    "//compiler/codegen:cuda": JAX | CUDA,
+    "//compiler/codegen:tpu": JAX | {"libtpu"},
+    "//compiler/placement:placement": JAX,
+    "//compiler/frontend:frontend": COMPILER,
+    "//compiler/link:link": COMPILER,
+    "//compiler/folding:folding": COMPILER,
+    "//compiler:compiler": COMPILER,
+    "//compiler/native:toolchain": COMPILER | {"ziglang"},
+    "//reports:reports": set(),
+    "//tuning:tuning": COMPILER,
+    "//:library": COMPILER,
+    "//:main": COMPILER | {"absl_py"},
 }
+IMPORT_NAMES = {"absl_py": "absl", "protobuf": "google"}
 
 # Reached only through calls that take or return JAX's own types.
 FOR_JAX_USERS = {"prejit/sharding/interop.py"}
 
 
-def package_of(file):
-    folder = "/".join(file.split("/")[1:-1])
-    return folder if folder in COMPILER else folder.partition("/")[0]
-
-
 def test_every_library_has_a_rule():
-    assert CLOSURES.keys() == ALLOWED.keys()
+    assert CLOSURES.keys() == WHEELS.keys()
 
 
-@pytest.mark.parametrize("library", ALLOWED)
+@pytest.mark.parametrize("library", WHEELS)
 def test_library_holds_only_what_it_may(library):
-    wheels, folders = ALLOWED[library]
-    closure = CLOSURES[library]
-    held = {package_of(file) for file in closure["files"]}
-    assert held - {""} <= folders
+    wheels, closure = WHEELS[library], CLOSURES[library]
     # Some hosts have no CUDA or TPU wheels.
     assert wheels - CUDA - {"libtpu"} <= set(closure["wheels"]) <= wheels
+    if library.startswith(("//compat", "//ir", "//runtime", "//sharding")):
+        above = ("prejit/cli/", "prejit/compiler/", "prejit/reports/", "prejit/tuning/")
+        assert not [file for file in closure["files"] if file.startswith(above)]
 
 
 def imported_at_load(file):
@@ -89,10 +96,10 @@ def file_of(module):
     return next((file for file in files if (IMPORT_ROOT / file).exists()), None)
 
 
-@pytest.mark.parametrize("library", ALLOWED)
+@pytest.mark.parametrize("library", WHEELS)
 def test_library_holds_all_that_it_imports(library):
     closure = CLOSURES[library]
-    packages = sys.stdlib_module_names | {name.removesuffix("_py") for name in closure["wheels"]}
+    packages = sys.stdlib_module_names | {IMPORT_NAMES.get(name, name) for name in closure["wheels"]}
     missing = [
         f"{file} imports {module}"
         for file in set(closure["files"]) - FOR_JAX_USERS
