@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # For each Python, the newest jax that has every plugin.
 JAX = {"3.11": "0.10.2", "3.12": "0.12.1", "3.13": "0.12.1"}
 EXTRAS = ("cuda", "cudnn", "tpu", "native", "gpt2")
-TEST_REQUIREMENTS = ("pytest",)
+TEST_REQUIREMENTS = "pyelftools", "pytest"
 
 # Flax needs these only for checkpoints, and they would bring forty more wheels.
 LEFT_OUT = ("orbax-checkpoint", "tensorstore")

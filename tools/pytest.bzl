@@ -53,7 +53,7 @@ _NEEDS = {
         "target_compatible_with": ["@platforms//os:linux"],
     },
     "native": {
-        "deps": ["//compiler/native:toolchain"],
+        "deps": ["//compiler/native:toolchain", "//third_party:pyelftools"],
     },
     "network": {
         "env_inherit": _NETWORK_VARIABLES,

@@ -21,7 +21,7 @@ environment=$tools/jax-$jax-${extras//,/-}-$("$python" -c 'import sys; print(sys
 import pathlib, sys, tomllib
 project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
 extras = [each for name in sys.argv[2].split(",") for each in project["optional-dependencies"][name]]
-others = f"jax=={sys.argv[1]}", "pytest", "nvidia-cuda-runtime>=13,<14"
+others = f"jax=={sys.argv[1]}", "pyelftools", "pytest", "nvidia-cuda-runtime>=13,<14"
 print(*project["dependencies"], *extras, *others, sep="\n")
 PYTHON
 if ! cmp -s "$environment/wanted.txt" "$environment/installed.txt"; then
