@@ -1,31 +1,41 @@
 """XLA's protobuf schemas, read out of jaxlib, so that no field number need be written down.
 
 protoc embeds the descriptor of each .proto file in the code that it generates, as a C string. The
-schemas therefore always match the XLA that wrote the message.
+schemas therefore always match the XLA that wrote the message. protobuf is imported at first use,
+so a build that finds all its code in the cache does without it.
 """
 
+import contextlib
 import functools
+import io
 import mmap
-import os
 import threading
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jaxlib
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from prejit.errors import Error
 
 Message = Any
 """A protobuf message whose class exists only at run time."""
 
-_CPU_EXECUTABLE = "xla/service/cpu/executable.proto"
-_LENGTH_DELIMITED = 2
+_FILES = (
+    "xla/service/cpu/executable.proto",
+    "xla/pjrt/plugin/xla_cpu/cpu_topology.proto",
+    "xla/pjrt/proto/compile_options.proto",
+    "xla/pjrt/proto/topology_description.proto",
+)
+_NEAR = 1 << 20  # The linker puts all descriptors in one section, which is smaller than this.
 
 _lock = threading.Lock()
 
 
 def message_class(name: str) -> Any:
-    """The class of any message that a CPU executable may hold, such as `xla.LiteralProto`."""
+    """The class of a message in a CPU's executable or topology, such as `xla.LiteralProto`."""
+    from google.protobuf import message_factory
+
     with _lock:
         return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name))
 
@@ -36,49 +46,83 @@ def enum_name(message: Message, field: str) -> str:
     return str(values[getattr(message, field)].name)
 
 
+def serialize(message: Message) -> bytes:
+    """Equal messages give equal bytes."""
+    return bytes(message.SerializeToString(deterministic=True))
+
+
 def cpu_executable(code: bytes) -> Message:
     """Parses what jaxlib serialized for a CPU, into an `xla.cpu.CompilationResultProto`."""
-    header_size, at = _varint(code, 0)
-    size, at = _varint(code, at + header_size + 1)  # The result is the next message's first field.
-    return message_class("xla.cpu.CompilationResultProto").FromString(code[at : at + size])
+    result = _unwrap(code)[1].serialized_executable
+    return message_class("xla.cpu.CompilationResultProto").FromString(result)
+
+
+def with_cpu_executable(code: bytes, result: Message) -> bytes:
+    """`code`, with `result` in place of what `cpu_executable` reads from it."""
+    header, wrapper = _unwrap(code)
+    wrapper.serialized_executable = serialize(result)
+    return header + serialize(wrapper)
+
+
+def _unwrap(code: bytes) -> tuple[bytes, Message]:
+    """jaxlib's header, and the `ExecutableAndOptionsProto` that follows it."""
+    from google.protobuf import empty_pb2, proto
+
+    stream = io.BytesIO(code)
+    proto.parse_length_prefixed(empty_pb2.Empty, stream)
+    header = code[: stream.tell()]
+    return header, message_class("xla.ExecutableAndOptionsProto").FromString(stream.read())
 
 
 @functools.cache
 def _pool() -> Any:
     """A pool of our own: the default one belongs to the host process."""
+    from google.protobuf import descriptor_pool
+
     pool = descriptor_pool.DescriptorPool()
     added: set[str] = set()
 
-    def add(name: str) -> None:
-        added.add(name)
-        schema = descriptor_pb2.FileDescriptorProto.FromString(_embedded(library, name))
-        for needed in schema.dependency:
-            if needed not in added:
-                add(needed)
-        pool.Add(schema)
+    def add(name: str, start: int) -> None:
+        if name not in added:
+            added.add(name)
+            schema = _embedded(library, name, start)
+            for needed in schema.dependency:
+                add(needed, start)
+            pool.Add(schema)
 
-    path = os.path.join(os.path.dirname(jaxlib.__file__), "libjax_common.so")
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as library:
-        add(_CPU_EXECUTABLE)
+    with _library() as library:
+        start = max(0, _find(library, _FILES[0], 0) - _NEAR)
+        for name in _FILES:
+            add(name, start)
     return pool
 
 
-def _embedded(library: mmap.mmap, name: str) -> bytes:
-    """A file's descriptor: its name, its package, and further fields up to the string's end."""
-    start = end = library.find(b"\x0a%c%b\x12" % (len(name), name.encode()))
-    if start < 0:
+@contextlib.contextmanager
+def _library() -> Iterator[mmap.mmap]:
+    path = next(Path(jaxlib.__file__).parent.glob("libjax_common.*"), None)
+    if path is None:
+        raise Error("This jaxlib has no libjax_common. Install a tested release.")
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as library:
+        yield library
+
+
+def _find(library: mmap.mmap, name: str, start: int) -> int:
+    """Where a file's descriptor starts: with its name, and then the tag of its package."""
+    from google.protobuf.descriptor_pb2 import FileDescriptorProto
+
+    opening = FileDescriptorProto(name=name, package="").SerializeToString()[:-1]
+    if (at := library.find(opening, start)) < 0:
         raise Error(f"This jaxlib does not hold XLA's schema {name}. Install a tested release.")
-    while library[end]:
-        tag, end = _varint(library, end)
-        value, end = _varint(library, end)
-        end += value if tag & 7 == _LENGTH_DELIMITED else 0
-    return library[start:end]
+    return at
 
 
-def _varint(data: bytes | mmap.mmap, at: int) -> tuple[int, int]:
-    """The integer that starts at `at`, and where it ends."""
-    value = shift = 0
-    while data[at] & 0x80:
-        value |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-    return value | data[at] << shift, at + 1
+def _embedded(library: mmap.mmap, name: str, start: int) -> Message:
+    """A file's descriptor. It ends at the first zero byte that does not cut a field short."""
+    from google.protobuf.descriptor_pb2 import FileDescriptorProto
+    from google.protobuf.message import DecodeError
+
+    start = end = _find(library, name, start)
+    while (end := library.find(b"\0", end + 1, start + _NEAR)) >= 0:
+        with contextlib.suppress(DecodeError):
+            return FileDescriptorProto.FromString(library[start:end])
+    raise Error(f"XLA's schema {name} cannot be read from this jaxlib. Install a tested release.")

@@ -4,12 +4,12 @@ import functools
 import os
 import platform as build_machine
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from prejit.compat import messages, releases, xla
-from prejit.compiler.backends.cpu import stripping, wire, x86
-from prejit.compiler.backends.cpu.wire import Field
+from prejit.compat import messages, releases, schemas, xla
+from prejit.compat.schemas import Message
+from prejit.compiler.backends.cpu import stripping, x86
 from prejit.compiler.backends.interface import Backend, ToolchainError
 from prejit.compiler.target import Target, catalogue
 from prejit.errors import UsageError
@@ -21,13 +21,6 @@ CORES_OPTION = "prejit_cpu_cores"
 STRIP_OPTION = "prejit_cpu_strip"
 _NATIVE = "native"
 _CPU_INFO = "/proc/cpuinfo"
-
-# Field numbers. A topology wraps a CpuTopologyProto, and an executable a CompilationResultProto.
-_TOPOLOGY, _VERSION = (9, 2), (3,)
-_DEVICE, _DEVICE_PROCESS, _DEVICE_NUMBER, _TOPOLOGY_MACHINE = 1, 2, 3, 5
-_RESULT, _OBJECT_FILE, _RESULT_MACHINE = 1, 8, 9
-_CONTENTS = 1  # Of an ObjFileProto.
-_TRIPLE, _MODEL, _FEATURES = 1, 2, 3  # Of a TargetMachineOptionsProto.
 
 # For each level, its `xla_cpu_max_isa` and the flag in /proc/cpuinfo of a host that reaches it.
 _CAPS = {
@@ -49,10 +42,7 @@ class CpuBackend(Backend):
         _check_reach(target)
         if not releases.can("describe a CPU"):
             return xla.live_cpu_devices(target.device_count or 1)
-        describe = functools.partial(_describe, target)
-        described = wire.edit(_live_topology(), _TOPOLOGY, describe)
-        # jax.jit would hand the compilation to its live client if their versions were equal.
-        return xla.described_devices(wire.edit(described, _VERSION, lambda _: b"compile-only"))
+        return xla.described_devices(_describe(target))
 
     def fingerprint(self, target: Target) -> str:
         """See `Backend`. The host counts wherever the code is derived from it."""
@@ -95,31 +85,21 @@ class CpuBackend(Backend):
         """See `Backend`. What the loader of an untested jaxlib needs is not known."""
         if not dict(options).get(STRIP_OPTION) or not releases.is_tested():
             return code
-        threaded = flops >= stripping.LEAST_THREADED
-        return _edit_result(code, lambda result: stripping.strip(result, threaded))
+        result = schemas.cpu_executable(code)
+        stripping.strip(result, threaded=flops >= stripping.LEAST_THREADED)
+        return schemas.with_cpu_executable(code, result)
 
     def finish(self, code: bytes, target: Target) -> tuple[bytes, tuple[str, ...]]:
         """Sorts the object files, which threads finish in any order, and states the machine."""
-        features = _needed(target, wire.get(_split(code)[1], _RESULT))
+        result = schemas.cpu_executable(code)
+        features = _needed(target, result)
+        result.object_files.sort(key=schemas.serialize)
+        _aim(result.target_machine_options, target, features)
+        return schemas.with_cpu_executable(code, result), features
 
-        def normalize(result: bytes) -> bytes:
-            fields = list(wire.parse(result))
-            objects = iter(sorted(f for f in fields if f.number == _OBJECT_FILE))
-            result = wire.join(next(objects) if f.number == _OBJECT_FILE else f for f in fields)
-            return wire.edit(result, (_RESULT_MACHINE,), lambda m: _machine(m, target, features))
-
-        return _edit_result(code, normalize), features
-
-
-def _split(code: bytes) -> tuple[bytes, bytes]:
-    """jaxlib's header, and the message that holds a CompilationResultProto."""
-    header_size, at = wire.read_varint(code)
-    return code[: at + header_size], code[at + header_size :]
-
-
-def _edit_result(code: bytes, change: Callable[[bytes], bytes]) -> bytes:
-    header, body = _split(code)
-    return header + wire.edit(body, (_RESULT,), change)
+    def warm(self) -> None:
+        """See `Backend`."""
+        schemas.message_class("xla.cpu.CompilationResultProto")
 
 
 def _check_reach(target: Target) -> None:
@@ -163,51 +143,54 @@ def _live_topology() -> bytes:
     return xla.serialized_topology(xla.live_cpu_devices(1))
 
 
-def _describe(target: Target, live: bytes) -> bytes:
-    """The CpuTopologyProto of a target, given the build machine's."""
-    machine = wire.get(live, _TOPOLOGY_MACHINE)
+def _describe(target: Target) -> bytes:
+    """The PjRtTopologyDescriptionProto of a target, made from the build machine's."""
+    topology = schemas.message_class("xla.PjRtTopologyDescriptionProto").FromString(
+        _live_topology()
+    )
+    cpus = schemas.message_class("xla.CpuTopologyProto")
+    machine = cpus.FromString(topology.platform_specific_topology.value).target_machine_options
     if target.chip == _NATIVE:
-        machine = wire.edit(machine, (_FEATURES,), _without_undetected)
+        machine.features = _without_undetected(machine.features)
     else:
-        machine = _machine(machine, target, target.hardware.features)
-    devices = (
-        wire.join([wire.integer(_DEVICE_PROCESS, host), wire.integer(_DEVICE_NUMBER, number)])
+        _aim(machine, target, target.hardware.features)
+    devices = [
+        {"process_index": host, "local_hardware_id": number}
         for host in range(target.host_count)
         for number in range(target.devices_per_host or 1)
-    )
-    return wire.join([*(Field(_DEVICE, d) for d in devices), Field(_TOPOLOGY_MACHINE, machine)])
+    ]
+    described = cpus(cpu_devices=devices, target_machine_options=machine)
+    topology.platform_specific_topology.value = schemas.serialize(described)
+    # jax.jit would hand the compilation to its live client if their versions were equal.
+    topology.platform_version = "compile-only"
+    return schemas.serialize(topology)
 
 
-def _without_undetected(listed: bytes) -> bytes:
+def _without_undetected(listed: str) -> str:
     """Turns off what LLVM finds here and the runtime would not: Linux hides or renames some."""
 
     def setting(entry: str) -> str:
         name = entry[1:]
         return entry if name.startswith("prefer-") or has_feature(name) else f"-{name}"
 
-    return ",".join(map(setting, filter(None, listed.decode().split(",")))).encode()
+    return ",".join(map(setting, filter(None, listed.split(","))))
 
 
-def _machine(live: bytes, target: Target, features: Sequence[str]) -> bytes:
-    """A TargetMachineOptionsProto. At load, XLA complains of each feature that the host lacks."""
-    model = target.chip if target.chip.startswith("x86-64") else "generic"
-    return wire.join(
-        [
-            Field(_TRIPLE, wire.get(live, _TRIPLE)),
-            Field(_MODEL, wire.get(live, _MODEL) if target.chip == _NATIVE else model.encode()),
-            Field(_FEATURES, ",".join(f"+{name}" for name in features).encode()),
-        ]
-    )
+def _aim(machine: Message, target: Target, features: Sequence[str]) -> None:
+    """Sets a TargetMachineOptionsProto. At load, XLA complains of each feature the host lacks."""
+    if target.chip != _NATIVE:
+        machine.cpu = target.chip if target.chip.startswith("x86-64") else "generic"
+    machine.features = ",".join(f"+{name}" for name in features)
 
 
-def _needed(target: Target, result: bytes) -> tuple[str, ...]:
+def _needed(target: Target, result: Message) -> tuple[str, ...]:
     """The features that a CompilationResultProto's code may use, and that a runtime can detect."""
-    listed = wire.get(result, _RESULT_MACHINE, _FEATURES).decode().split(",")
+    listed = result.target_machine_options.features.split(",")
     enabled = {name[1:] for name in listed if name.startswith("+") and has_feature(name[1:])}
     level = set(target.hardware.features)
     if not level:
         return tuple(sorted(enabled))
-    objects = (wire.get(f.value, _CONTENTS) for f in wire.parse(result) if f.number == _OBJECT_FILE)
+    objects = (each.contents for each in result.object_files)
     if beyond := x86.used(enabled - level, objects):
         print(
             f"The code needs {', '.join(sorted(beyond))} beyond {target.chip}: on jaxlib "

@@ -11,126 +11,101 @@ their buffers by number. XLA looks at the program only for:
 The outline has those. Whatever else they read is a stub: a custom call of the same type.
 """
 
-import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
-from prejit.compiler.backends.cpu import wire
-from prejit.compiler.backends.cpu.wire import Field, Message
+from prejit.compat import schemas
+from prejit.compat.schemas import Message
 
 LEAST_THREADED = 1000
 """XLA runs a program of fewer FLOPs on the thread that calls it."""
 
-# Field numbers and paths, by message.
-_MODULE, _ASSIGNMENT, _THUNKS = (1, 1), (2,), (6,)  # CompilationResultProto.
-_COMPUTATION, _ENTRY, _SCHEDULE = 3, 6, 7  # HloModuleProto.
-_INSTRUCTION, _COMPUTATION_ID, _ROOT, _IS_FUSED = 2, 5, 6, 7  # HloComputationProto.
-_NAME, _OPCODE, _SHAPE, _METADATA, _TUPLE_INDEX, _TARGET = 1, 2, 3, 7, 13, 28  # An instruction.
-_ID, _OPERANDS, _PREDECESSORS, _CALLEES = 35, 36, 37, 38  # The same.
-_ELEMENT_TYPE, _DIMENSIONS, _ELEMENTS, _FLOAT32 = 2, 3, 4, 11  # ShapeProto.
-_BUFFER, _ALLOCATION = 1, 3  # BufferAssignmentProto.
-_BUFFER_ID, _DEFINITION, _INDEX, _DEFINER = 1, 3, 3, 4  # LogicalBufferProto, and its Location.
-_ASSIGNED = 9  # BufferAllocationProto. Each starts with a buffer's id.
-_THUNK = 1  # ThunkSequenceProto.
-_SEQUENCES = (3, 1), (4, 1), (10, 1), (10, 2)  # ThunkProto: of a call, a conditional and a loop.
-_LIBRARY_CALL, _FUSION_ID = 21, 2  # ThunkProto, and the YnnFusionThunkProto in it.
-
 _IDS_EACH = 1 << 32  # Each computation has a range of ids for its instructions.
-_STUB = Field(_OPCODE, b"custom-call"), Field(_TARGET, b"prejit.stripped")
-_IDENTITY = _NAME, _METADATA, _ID, _OPERANDS, _PREDECESSORS
+_IDENTITY = "name", "metadata", "id", "operand_ids", "control_predecessor_ids"
 _FORWARDING = "bitcast", "get-tuple-element", "tuple"
 
 _Position = tuple[int, tuple[int, ...]]
 """An instruction's id, and the path to an array or a tuple in its value."""
 
 
-def strip(result: bytes, threaded: bool) -> bytes:
-    """Strips a CompilationResultProto, if it can be told which buffer each result is in.
+def strip(result: Message, threaded: bool) -> None:
+    """Strips a CompilationResultProto in place, if it can be told which buffer each result is in.
 
     Args:
         result: The executable.
         threaded: Whether a call is to return before its work is done.
     """
-    program = _Program(Message(wire.get(result, *_MODULE)))
-    assignment = Message(wire.get(result, *_ASSIGNMENT))
-    buffers = [(_definition(each), each) for each in assignment.children(_BUFFER)]
-    if not set(program.definitions(program.root)) <= {position for position, _ in buffers}:
-        return result
-    library, entry = _Library(program), _Outline(program, program.entry.number(_COMPUTATION_ID))
-    result = wire.edit(result, _THUNKS, lambda thunks: _redirect(thunks, library.equal_of))
+    module, assignment = result.hlo_module.hlo_module, result.buffer_assignment
+    program = _Program(module)
+    places = (buffer.defined_at for buffer in assignment.logical_buffers)
+    defined = {(place.instruction_id, tuple(place.shape_index)) for place in places}
+    if not defined.issuperset(program.definitions(program.entry.root_id)):
+        return
+    library, entry = _Library(program), _Outline(program, _without(program.entry, "instructions"))
+    for call in _library_calls(result.thunk_sequence):
+        call.instruction_id = library.equal_of(call.instruction_id)
     for number in program.given():
         entry.keep(number)
-    root = entry.keep(program.root)
+    entry.computation.root_id = entry.keep(program.entry.root_id)
     if threaded:
         entry.add_flops(LEAST_THREADED)
-    main = entry.finish(root, program.entry.without(_INSTRUCTION, _COMPUTATION_ID, _ROOT))
-    computations = (Field(_COMPUTATION, each) for each in (*library.computations(), main))
-    module = wire.join([*program.module.without(_COMPUTATION, _SCHEDULE), *computations])
-    kept = [(entry.ids[number], each) for (number, _), each in buffers if number in entry.ids]
-    result = wire.edit(result, _MODULE, lambda _: module)
-    return wire.edit(result, _ASSIGNMENT, lambda _: _reassign(assignment, kept))
+    outline = _without(module, "computations", "schedule")
+    outline.computations.extend([*library.computations(), entry.computation])
+    module.CopyFrom(outline)
+    assignment.CopyFrom(_reassigned(assignment, entry.ids))
 
 
 class _Program:
-    """An HloModuleProto. The bodies of its fusions are parsed only on demand.
+    """An HloModuleProto.
 
     Attributes:
         instructions: Those outside fusions, by id.
     """
 
     def __init__(self, module: Message) -> None:
-        self.module = module
-        self.computations = {c.number(_COMPUTATION_ID): c for c in module.children(_COMPUTATION)}
-        self.entry = self.computations[module.number(_ENTRY)]
-        self.root = self.entry.number(_ROOT)
-        unfused = (each for each in self.computations.values() if not each.number(_IS_FUSED))
-        self.instructions = {i.number(_ID): i for c in unfused for i in c.children(_INSTRUCTION)}
-        # A tuple is looked into once for each of its elements, and it may have thousands.
-        self._operands = functools.cache(lambda n: self.instructions[n].numbers(_OPERANDS))
-        self._elements = functools.cache(self._read_elements)
+        self.computations = {each.id: each for each in module.computations}
+        self.entry = self.computations[module.entry_computation_id]
+        unfused = (each for each in module.computations if not each.is_fusion_computation)
+        self.instructions = {each.id: each for c in unfused for each in c.instructions}
 
     def given(self) -> Iterator[int]:
         """Its parameters and its constants."""
         for number, instruction in self.instructions.items():
-            in_entry = number // _IDS_EACH == self.root // _IDS_EACH
-            opcode = instruction.text(_OPCODE)
-            if opcode == "constant" or (opcode == "parameter" and in_entry):
+            in_entry = number // _IDS_EACH == self.entry.root_id // _IDS_EACH
+            if instruction.opcode == "constant" or (instruction.opcode == "parameter" and in_entry):
                 yield number
 
     def definitions(self, number: int, path: tuple[int, ...] = ()) -> Iterator[_Position]:
         """Where that part of a value is made, and each part within it."""
         instruction = self.instructions[number]
-        opcode, operands = instruction.text(_OPCODE), self._operands(number)
+        opcode, operands, shape = instruction.opcode, instruction.operand_ids, instruction.shape
         if opcode == "bitcast":
             yield from self.definitions(operands[0], path)
         elif opcode == "get-tuple-element":
-            yield from self.definitions(operands[0], (instruction.number(_TUPLE_INDEX), *path))
+            yield from self.definitions(operands[0], (instruction.tuple_index, *path))
         elif opcode == "tuple" and path:
             yield from self.definitions(operands[path[0]], path[1:])
         else:
             yield number, path
-            for index in range(len(self._elements(number, path))):
+            for index in path:
+                shape = shape.tuple_shapes[index]
+            for index in range(len(shape.tuple_shapes)):
                 yield from self.definitions(number, (*path, index))
-
-    def _read_elements(self, number: int, path: tuple[int, ...]) -> list[Message]:
-        """The shapes within that part of a value."""
-        if path:
-            return self._elements(number, path[:-1])[path[-1]].children(_ELEMENTS)
-        return self.instructions[number].children(_SHAPE)[0].children(_ELEMENTS)
 
     def is_constant(self, number: int) -> bool:
         """Whether an instruction is a constant, under any number of bitcasts."""
-        while (opcode := self.instructions[number].text(_OPCODE)) == "bitcast":
-            number = self.instructions[number].number(_OPERANDS)
-        return opcode == "constant"
+        while (instruction := self.instructions[number]).opcode == "bitcast":
+            number = instruction.operand_ids[0]
+        return bool(instruction.opcode == "constant")
 
     def spell(self, instruction: Message) -> Hashable:
         """All that an instruction does, with what it calls, and with no names or ids."""
-        parts: list[Hashable] = [*instruction.without(*_IDENTITY, _CALLEES)]
-        for callee in map(self.computations.__getitem__, instruction.numbers(_CALLEES)):
-            inner = callee.children(_INSTRUCTION)
-            at = {each.number(_ID): position for position, each in enumerate(inner)}
-            steps = ((self.spell(e), *map(at.__getitem__, e.numbers(_OPERANDS))) for e in inner)
-            parts.append((*steps, at[callee.number(_ROOT)]))
+        bare = _without(instruction, *_IDENTITY, "called_computation_ids")
+        parts: list[Hashable] = [schemas.serialize(bare)]
+        for callee in map(self.computations.__getitem__, instruction.called_computation_ids):
+            inner = callee.instructions
+            at = {each.id: position for position, each in enumerate(inner)}
+            steps = ((self.spell(each), *map(at.__getitem__, each.operand_ids)) for each in inner)
+            parts.append((*steps, at[callee.root_id]))
         return tuple(parts)
 
 
@@ -138,48 +113,47 @@ class _Outline:
     """A new computation, made of parts of the program.
 
     Attributes:
+        computation: Its HloComputationProto.
         ids: For each of the program's instructions that has a counterpart here, the id of that.
     """
 
-    def __init__(self, program: _Program, number: int) -> None:
+    def __init__(self, program: _Program, empty: Message) -> None:
+        self._program, self.computation = program, empty
         self.ids: dict[int, int] = {}
-        self._program, self._number = program, number
-        self._written: list[bytes] = []
 
     def keep(self, number: int) -> int:
         """The counterpart of an instruction, which is a stub if that computes anything."""
         if number not in self.ids:
             instruction = self._program.instructions[number]
-            if instruction.text(_OPCODE) in ("constant", "parameter", *_FORWARDING):
-                operands = list(map(self.keep, instruction.numbers(_OPERANDS)))
-                self.ids[number] = self.add(instruction.without(*_IDENTITY), operands)
+            if instruction.opcode in ("constant", "parameter", *_FORWARDING):
+                operands = list(map(self.keep, instruction.operand_ids))
+                self.ids[number] = self.add(instruction, operands)
             else:
-                self.ids[number] = self.stub(number)
+                self.ids[number] = self.stub(instruction.shape)
         return self.ids[number]
 
-    def stub(self, number: int) -> int:
-        """Adds a stub with an instruction's type."""
-        return self.add([*_STUB, Field(_SHAPE, self._program.instructions[number].values[_SHAPE])])
+    def stub(self, shape: Message) -> int:
+        """Adds a stub of that shape."""
+        make = schemas.message_class("xla.HloInstructionProto")
+        return self.add(
+            make(opcode="custom-call", custom_call_target="prejit.stripped", shape=shape)
+        )
 
     def add_flops(self, count: int) -> None:
-        """Brings XLA's count up to that. It takes a stub for minus one."""
-        size = wire.varint(count + len(self._written) + 1)
-        shape = wire.join([wire.integer(_ELEMENT_TYPE, _FLOAT32), Field(_DIMENSIONS, size)])
-        operand = self.add([*_STUB, Field(_SHAPE, shape)])
-        self.add([Field(_OPCODE, b"negate"), Field(_SHAPE, shape)], [operand])
+        """Brings XLA's count of FLOPs up to `count`. XLA counts each stub as -1 FLOPs."""
+        size = count + len(self.computation.instructions) + 1
+        shape = {"element_type": "F32", "dimensions": [size]}
+        make = schemas.message_class("xla.HloInstructionProto")
+        self.add(make(opcode="negate", shape=shape), [self.stub(shape)])
 
-    def add(self, fields: Iterable[Field], operands: Iterable[int] = ()) -> int:
-        """Adds an instruction, and returns its id."""
-        number = self._number * _IDS_EACH + len(self._written)
-        identity = Field(_NAME, b"outline.%d.%d" % divmod(number, _IDS_EACH))
-        packed = Field(_OPERANDS, b"".join(map(wire.varint, operands)))
-        self._written.append(wire.join([identity, wire.integer(_ID, number), packed, *fields]))
-        return number
-
-    def finish(self, root: int, fields: Iterable[Field]) -> bytes:
-        """Returns the HloComputationProto, which also has those fields."""
-        own = wire.integer(_COMPUTATION_ID, self._number), wire.integer(_ROOT, root)
-        return wire.join([*fields, *own, *(Field(_INSTRUCTION, each) for each in self._written)])
+    def add(self, like: Message, operands: Iterable[int] = ()) -> int:
+        """Adds an instruction that does what `like` does, and returns its id."""
+        owner, position = self.computation.id, len(self.computation.instructions)
+        added = _without(like, *_IDENTITY)
+        added.name, added.id = f"outline.{owner}.{position}", owner * _IDS_EACH + position
+        added.operand_ids.extend(operands)
+        self.computation.instructions.append(added)
+        return int(added.id)
 
 
 class _Library:
@@ -187,7 +161,8 @@ class _Library:
 
     def __init__(self, program: _Program) -> None:
         self._program = program
-        self._outline = _Outline(program, max(program.computations) + 1)
+        empty = type(program.entry)(name="outline.library", id=max(program.computations) + 1)
+        self._outline = _Outline(program, empty)
         self._callees: set[int] = set()
         self._fusions: dict[Hashable, int] = {}
 
@@ -195,64 +170,61 @@ class _Library:
         """The id of a fusion that the library would compile to the same as that one."""
         program, outline = self._program, self._outline
         fusion = program.instructions[number]
-        operands = fusion.numbers(_OPERANDS)
         # It builds a constant operand into its code.
-        constants = tuple(each if program.is_constant(each) else None for each in operands)
+        constants = tuple(n if program.is_constant(n) else None for n in fusion.operand_ids)
         if (key := (constants, program.spell(fusion))) not in self._fusions:
-            own = [(outline.keep if each in constants else outline.stub)(each) for each in operands]
-            self._fusions[key] = outline.add(fusion.without(*_IDENTITY), own)
+            own = [
+                outline.keep(n) if n in constants else outline.stub(program.instructions[n].shape)
+                for n in fusion.operand_ids
+            ]
+            self._fusions[key] = outline.computation.root_id = outline.add(fusion, own)
             self._keep_callees(fusion)
         return self._fusions[key]
 
-    def computations(self) -> Iterator[bytes]:
+    def computations(self) -> Iterator[Message]:
         """Each after those that it calls."""
-        yield from (c.data for n, c in self._program.computations.items() if n in self._callees)
+        yield from (c for n, c in self._program.computations.items() if n in self._callees)
         if self._fusions:
-            name = Field(_NAME, b"outline.library")
-            yield self._outline.finish(max(self._fusions.values()), [name])
+            yield self._outline.computation
 
     def _keep_callees(self, instruction: Message) -> None:
-        for number in instruction.numbers(_CALLEES):
+        for number in instruction.called_computation_ids:
             self._callees.add(number)
-            for each in self._program.computations[number].children(_INSTRUCTION):
+            for each in self._program.computations[number].instructions:
                 self._keep_callees(each)
 
 
-def _definition(buffer: Message) -> _Position:
-    location = Message(buffer.values[_DEFINITION])
-    return location.number(_DEFINER), tuple(location.numbers(_INDEX))
+def _without(message: Message, *fields: str) -> Message:
+    """A copy of a message, less some fields."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    for field in fields:
+        copy.ClearField(field)
+    return copy
 
 
-def _reassign(assignment: Message, kept: list[tuple[int, Message]]) -> bytes:
+def _reassigned(assignment: Message, ids: dict[int, int]) -> Message:
     """A BufferAssignmentProto with the same allocations, and only the buffers of the outline."""
-    fields = []
-    for definer, buffer in kept:
-        move = functools.partial(wire.with_integer, number=_DEFINER, value=definer)
-        fields.append(Field(_BUFFER, wire.edit(buffer.data, (_DEFINITION,), move)))
-    ids = {buffer.number(_BUFFER_ID) for _, buffer in kept}
-    for allocation in assignment.children(_ALLOCATION):
-        assigned = (e for e in allocation.children(_ASSIGNED) if e.number(_BUFFER_ID) in ids)
-        own = [*allocation.without(_ASSIGNED), *(Field(_ASSIGNED, each.data) for each in assigned)]
-        fields.append(Field(_ALLOCATION, wire.join(own)))
-    return wire.join(fields)
+    kept = (each for each in assignment.logical_buffers if each.defined_at.instruction_id in ids)
+    new = type(assignment)(logical_buffers=kept, buffer_allocations=assignment.buffer_allocations)
+    for buffer in new.logical_buffers:
+        buffer.defined_at.instruction_id = ids[buffer.defined_at.instruction_id]
+    buffers = {buffer.id for buffer in new.logical_buffers}
+    for old, own in zip(assignment.buffer_allocations, new.buffer_allocations, strict=True):
+        own.ClearField("assigned")
+        own.assigned.extend(each for each in old.assigned if each.logical_buffer_id in buffers)
+    return new
 
 
-def _redirect(sequence: bytes, change: Callable[[int], int]) -> bytes:
-    """Has each library call in a ThunkSequenceProto take its body from another fusion."""
-
-    def call(data: bytes) -> bytes:
-        message = Message(data)
-        fusion = wire.integer(_FUSION_ID, change(message.number(_FUSION_ID)))
-        return wire.join([*message.without(_FUSION_ID), fusion])
-
-    def thunk(data: bytes) -> bytes:
-        message = Message(data)
-        if _LIBRARY_CALL in message.values:
-            own = Field(_LIBRARY_CALL, call(message.values[_LIBRARY_CALL]))
-            return wire.join([*message.without(_LIBRARY_CALL), own])
-        for path in _SEQUENCES:
-            if path[0] in message.values:
-                data = wire.edit(data, path, lambda inner: _redirect(inner, change))
-        return data
-
-    return wire.edit(sequence, (_THUNK,), thunk)
+def _library_calls(sequence: Message) -> Iterator[Message]:
+    """Each YnnFusionThunkProto in a ThunkSequenceProto, at any depth."""
+    for thunk in sequence.thunks:
+        if thunk.HasField("ynn_fusion_thunk"):
+            yield thunk.ynn_fusion_thunk
+        for inner in (
+            thunk.call_thunk.called_sequence,
+            *thunk.conditional_thunk.branch_sequences,
+            thunk.while_thunk.cond_sequence,
+            thunk.while_thunk.body_sequence,
+        ):
+            yield from _library_calls(inner)

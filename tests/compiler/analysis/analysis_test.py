@@ -1,4 +1,4 @@
-"""The readers of XLA's text and wire formats, against XLA and against brute force."""
+"""The reader of HLO, against XLA and against brute force."""
 
 import random
 
@@ -8,7 +8,6 @@ import pytest
 from jax import lax
 
 from prejit.compiler.analysis import buffers, collectives, flops, hlo, loops
-from prejit.compiler.backends.cpu import wire
 from tests.compiler.codegen.programs import array
 
 
@@ -106,15 +105,3 @@ def test_every_spelling_of_replica_groups(groups, size):
 def test_types(text, name, size, padded):
     (kind,) = hlo.arrays(one(f"((), ({text})) copy(%p)").entry.root.type)
     assert (str(kind), kind.size, kind.padded_size) == (name, size, padded)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_the_wire_format_round_trips_and_notices_a_cut(seed):
-    rng = random.Random(seed)
-    fields = [wire.integer(rng.randint(1, 3000), rng.getrandbits(rng.randint(1, 64)))]
-    fields += [wire.Field(rng.randint(1, 3000), rng.randbytes(rng.randint(1, 300))) for _ in "abc"]
-    rng.shuffle(fields)
-    message = wire.join(fields)
-    assert list(wire.parse(message)) == fields
-    with pytest.raises(ValueError, match="cut short"):
-        list(wire.parse(message[:-1]))

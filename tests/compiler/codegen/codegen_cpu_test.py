@@ -12,10 +12,10 @@ import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from prejit.compat import releases, xla
+from prejit.compat import releases, schemas, xla
 from prejit.compiler import backends, codegen
 from prejit.compiler.backends import cpu
-from prejit.compiler.backends.cpu import wire, x86
+from prejit.compiler.backends.cpu import x86
 from prejit.compiler.target import Target
 from tests.compiler.codegen import programs
 from tests.compiler.codegen.programs import array, built, job, tiny
@@ -37,9 +37,7 @@ def wave(x):
 
 
 def objects(binary):
-    size, at = wire.read_varint(binary.code)
-    result = wire.get(binary.code[at + size :], 1)
-    return [wire.get(field.value, 1) for field in wire.parse(result) if field.number == 8]
+    return [each.contents for each in schemas.cpu_executable(binary.code).object_files]
 
 
 def disassemble(binary, folder):
@@ -93,7 +91,7 @@ def test_requirements_cover_the_instructions_used(generate, tmp_path, level):
 def test_native_code_does_without_a_feature_that_the_runtime_cannot_detect(monkeypatch):
     def features():
         devices = cpu.BACKEND.devices(Target.parse("cpu:native:1"))
-        return set(wire.get(xla.serialized_topology(devices), 9, 2, 5, 3).decode().split(","))
+        return set(re.findall(r"[+-][\w.-]+", xla.serialized_topology(devices).decode("latin-1")))
 
     assert {"+popcnt", "+sse2"} <= features()
     monkeypatch.setattr(cpu, "has_feature", lambda name: name != "popcnt")
