@@ -19,7 +19,8 @@ from benchmarks.case import Case
 from benchmarks.harness import Harness
 from benchmarks.results import BYTES, SECONDS, Measurement, amount, describe_machine
 from prejit.compiler.compiler import Compiler
-from prejit.compiler.frontend.program import Lowering, Program
+from prejit.compiler.frontend.lowering import Lowering
+from prejit.compiler.frontend.program import Program
 from prejit.compiler.target import Target
 
 _MODULE = "benchmarks.depth"

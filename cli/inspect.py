@@ -16,7 +16,7 @@ from absl import flags as absl_flags
 from prejit.cli import paths, terminal
 from prejit.errors import UsageError, printable
 from prejit.reports import page, plain, text
-from prejit.reports.arrays import Array
+from prejit.reports.arrays import PlacedArray
 from prejit.reports.study import labels, select, study
 from prejit.reports.units import plural
 from prejit.runtime.errors import FileError
@@ -26,7 +26,7 @@ from prejit.runtime.io.files import write_atomically
 
 USAGE = "inspect FILE [--json | --html=F | --grid[=PATH]] [--all] [--target=T]"
 
-_Section = tuple[str, Sequence[Array]]
+_Section = tuple[str, Sequence[PlacedArray]]
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _object(path: str, flags: absl_flags.FlagValues) -> _Views:
         signatures = [found.signature(unit) for unit in units]
         for unit, signature, label in zip(units, signatures, labels(signatures), strict=True):
             arrays = [
-                Array(role, leaf.path, leaf.shape, leaf.dtype, sharding, donated=leaf.donated)
+                PlacedArray(role, leaf.path, leaf.shape, leaf.dtype, sharding, donated=leaf.donated)
                 for role, leaves, shardings in (
                     ("argument", signature.inputs, unit.declared_inputs),
                     ("result", signature.outputs, unit.declared_outputs),
@@ -139,7 +139,9 @@ def _module(path: str, flags: absl_flags.FlagValues) -> _Views:
     _refuse(flags, "target", f"{path} is not built for any target")
     found = collect(Path(path), flags.entry)
     arrays = [
-        Array(role, v.path, v.shape, v.dtype, v.sharding if v.declared else None, donated=v.donated)
+        PlacedArray(
+            role, v.path, v.shape, v.dtype, v.sharding if v.declared else None, donated=v.donated
+        )
         for role, values in (("argument", found.arguments), ("result", found.results))
         for v in values
     ]

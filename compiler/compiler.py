@@ -9,7 +9,8 @@ from prejit.compiler import codegen, folding, staging
 from prejit.compiler.codegen.cache import Cache
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.frontend import user_errors
-from prejit.compiler.frontend.program import Program, ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
+from prejit.compiler.frontend.program import Program
 from prejit.compiler.link import limits, linker, merging, migration, objects
 from prejit.compiler.link.objects import Object, Unit
 from prejit.compiler.link.results import BuildError, TargetResult

@@ -14,13 +14,14 @@ from prejit.compat import jax_chips, jax_jaxprs, jax_jit
 from prejit.compiler.config import CompilationConfig, VirtualDevice
 from prejit.compiler.frontend import array_layouts, backend_override, meshes, tracing
 from prejit.compiler.frontend.function import FunctionProgram
-from prejit.compiler.frontend.program import Lowering, Piece, Program, ProgramError
+from prejit.compiler.frontend.lowering import Lowering, Piece, ProgramError
+from prejit.compiler.frontend.program import Program
 from prejit.compiler.placement import computation, regions, spans
 from prejit.compiler.placement.assignment import assign
 from prejit.compiler.placement.donation import donations
 from prejit.compiler.placement.flattening import Marks, flatten
-from prejit.compiler.placement.graph import Graph, PlacementError, Value
-from prejit.compiler.placement.partition import Stage, partition
+from prejit.compiler.placement.graph import GraphValue, PlacementError, ProgramGraph
+from prejit.compiler.placement.partition import PlacedStage, partition
 from prejit.compiler.target import Target
 from prejit.ir import functions, mlir
 from prejit.sharding import shardy
@@ -160,13 +161,13 @@ class _Stages:
     """Lowers the stages of a graph that was traced for `target` under `mesh`."""
 
     def __init__(
-        self, program: FunctionProgram, graph: Graph, target: Target, mesh: AbstractMesh
+        self, program: FunctionProgram, graph: ProgramGraph, target: Target, mesh: AbstractMesh
     ) -> None:
         self._program, self._graph, self._target, self._mesh = program, graph, target, mesh
         self._specs = {} if mesh.empty else spans.edge_specs(graph)
 
     def lower(
-        self, stages: Sequence[Stage]
+        self, stages: Sequence[PlacedStage]
     ) -> tuple[tuple[Piece, ...], tuple[int, ...], list[Any]]:
         """A piece for each stage, the value that is each output, and the constants."""
         graph, fingerprints = self._graph, computation.Fingerprints()
@@ -176,13 +177,13 @@ class _Stages:
         given = zip(graph.inputs, self._program.inputs, strict=True)
         donated = donations(graph, stages, {value for value, each in given if each.donated}, kinds)
         modules: dict[Hashable, _Module] = {}
-        taken: list[tuple[ir.Module, list[Value]]] = []
+        taken: list[tuple[ir.Module, list[GraphValue]]] = []
         for stage in stages:
             key = kinds[stage], donated[stage]
             if key not in modules:
                 modules[key] = self._module(stage, edges[stage], donated[stage])
             module, own, kept = modules[key]
-            operands = [Value(None, constant=each) for each in own]
+            operands = [GraphValue(None, constant=each) for each in own]
             taken.append((module, operands + [stage.operands[position] for position in kept]))
 
         constants = {id(v.constant): v.constant for _, own in taken for v in own if _is_constant(v)}
@@ -207,11 +208,11 @@ class _Stages:
         mesh = self._mesh if target == self._target else _fit(self._program, target)
         return mesh if mesh is not None and mesh.size > 1 else None
 
-    def _edges(self, stage: Stage, spanned: set[Value]) -> _Edges:
+    def _edges(self, stage: PlacedStage, spanned: set[GraphValue]) -> _Edges:
         """Fixes how operands and results lie, but for results that no stage with a mesh reads."""
         span = self._span(stage.device)
 
-        def sharding(value: Value, is_open: bool = False) -> NamedSharding | None:
+        def sharding(value: GraphValue, is_open: bool = False) -> NamedSharding | None:
             memory = stage.device.memory or getattr(value.sharding, "memory_kind", None)
             if memory is None and (self._mesh.empty or is_open):
                 return None
@@ -226,7 +227,7 @@ class _Stages:
             _target(stage.device), span, tuple(map(sharding, stage.operands)), tuple(results)
         )
 
-    def _module(self, stage: Stage, edges: _Edges, donated: tuple[int, ...]) -> _Module:
+    def _module(self, stage: PlacedStage, edges: _Edges, donated: tuple[int, ...]) -> _Module:
         def stage_of_plan(*operands: Any) -> tuple[Any, ...]:
             loaded = [
                 jax.device_put(array, jax.memory.Space.Device) if _is_on_host(sharding) else array
@@ -272,7 +273,7 @@ class _Stages:
                 )
 
 
-def _is_constant(value: Value) -> bool:
+def _is_constant(value: GraphValue) -> bool:
     return value.constant is not None
 
 

@@ -29,7 +29,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Array:
+class PlacedArray:
     """One array at one place. An argument that several stages read is listed for each place.
 
     Attributes:
@@ -134,17 +134,17 @@ def whole_bytes(port: Port) -> int:
     return _bytes(port.shape, port.dtype, port.layout)
 
 
-def meshes(arrays: Iterable[Array]) -> tuple[Mesh, ...]:
+def meshes(arrays: Iterable[PlacedArray]) -> tuple[Mesh, ...]:
     """The meshes that name these arrays' shardings."""
     named = (s.mesh for array in arrays for s in (array.final, array.declared) if s is not None)
     return tuple(dict.fromkeys(mesh for mesh in named if mesh is not None and mesh.axes))
 
 
-def fold(arrays: Sequence[Array]) -> list[tuple[Array, int]]:
+def fold(arrays: Sequence[PlacedArray]) -> list[tuple[PlacedArray, int]]:
     """In a long list, groups and counts the arrays that differ only by numbers in their paths."""
     if len(arrays) <= _FOLD_ABOVE:
         return [(array, 1) for array in arrays]
-    groups: dict[Array, list[str]] = collections.defaultdict(list)
+    groups: dict[PlacedArray, list[str]] = collections.defaultdict(list)
     for array in arrays:
         groups[replace(array, path=pattern(array.path))].append(array.path)
     return [(replace(like, path=wildcard(paths)), len(paths)) for like, paths in groups.items()]

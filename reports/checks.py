@@ -8,10 +8,10 @@ from prejit.compiler.target import Target
 from prejit.errors import UsageError, suggest
 from prejit.reports import snapshot as snapshots
 from prejit.reports import text, units
-from prejit.reports.arrays import Array, fold, whole_bytes
+from prejit.reports.arrays import PlacedArray, fold, whole_bytes
 from prejit.reports.findings import CheckResult, Finding, Status
 from prejit.reports.memory import Usage
-from prejit.reports.study import Call, Study, study
+from prejit.reports.study import CallReport, Study, study
 from prejit.reports.table import table
 from prejit.reports.units import Limit
 from prejit.runtime.format.bundle import Bundle
@@ -120,7 +120,7 @@ def _memory(usage: Usage, budget: Limit | None, scattered: bool) -> _Verdict:
     return "failed", "\n".join(lines)
 
 
-def _forbid(call: Call, kinds: Sequence[str]) -> _Verdict:
+def _forbid(call: CallReport, kinds: Sequence[str]) -> _Verdict:
     found = [c for c in call.collectives if {c.kind, c.kind.removeprefix("ragged-")} & {*kinds}]
     if not found:
         return "passed", f"has no {' or '.join(kinds)}"
@@ -132,7 +132,7 @@ def _forbid(call: Call, kinds: Sequence[str]) -> _Verdict:
     )
 
 
-def _collective_bytes(call: Call, budget: Limit) -> _Verdict:
+def _collective_bytes(call: CallReport, budget: Limit) -> _Verdict:
     moves = f"moves {units.size(call.collective_bytes)} per device"
     limit = budget.bytes_on(_least_capacity(call))
     if limit is None:
@@ -145,7 +145,7 @@ def _collective_bytes(call: Call, budget: Limit) -> _Verdict:
     )
 
 
-def _replicated(call: Call, budget: Limit) -> _Verdict:
+def _replicated(call: CallReport, budget: Limit) -> _Verdict:
     limit = budget.bytes_on(_least_capacity(call))
     if limit is None:
         return "not checked", "a share of memory says nothing about a CPU"
@@ -164,7 +164,7 @@ def _replicated(call: Call, budget: Limit) -> _Verdict:
     )
 
 
-def _donation(call: Call) -> _Verdict:
+def _donation(call: CallReport) -> _Verdict:
     donated = list({array.path: array for array in call.arrays if array.donated}.values())
     if not donated:
         return "not checked", "donates nothing"
@@ -210,7 +210,7 @@ def _changes(old: Sequence[str], new: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _culprits(arrays: Sequence[Array]) -> str:
+def _culprits(arrays: Sequence[PlacedArray]) -> str:
     folded = sorted(fold(arrays), key=lambda row: -(row[0].bytes_per_device or 0) * row[1])
     rows = [
         (
@@ -226,7 +226,7 @@ def _culprits(arrays: Sequence[Array]) -> str:
     return f"{listed}\nand {rest} more" if rest else listed
 
 
-def _least_capacity(call: Call) -> int | None:
+def _least_capacity(call: CallReport) -> int | None:
     return min((usage.capacity for usage in call.memory if usage.capacity), default=None)
 
 

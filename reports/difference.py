@@ -8,7 +8,7 @@ from typing import TypeVar
 from prejit.errors import printable
 from prejit.reports import snapshot, units
 from prejit.reports.arrays import meshes, pattern, wildcard
-from prejit.reports.study import Call, Study, Variant
+from prejit.reports.study import CallReport, Study, VariantReport
 from prejit.reports.table import table
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ def render(changes: Sequence[Change], *, unfold: bool = False) -> str:
     return "\n\n".join(parts) or "No change in memory, FLOPs, collectives or shardings."
 
 
-def _changes(target: str, label: str, was: Call, now: Call) -> Iterator[Change]:
+def _changes(target: str, label: str, was: CallReport, now: CallReport) -> Iterator[Change]:
     olds, news = _figures(was), _figures(now)
     for key in sorted(olds | news, key=lambda key: _TOPICS.index(key[0])):
         topic, subject, unit = key
@@ -94,14 +94,14 @@ def _changes(target: str, label: str, was: Call, now: Call) -> Iterator[Change]:
             yield Change(target, label, topic, subject, old, new, unit, sources)
 
 
-def _new_sources(was: Call, now: Call, kind: str) -> tuple[str, ...]:
+def _new_sources(was: CallReport, now: CallReport, kind: str) -> tuple[str, ...]:
     """The lines of new collectives. Edits move lines, so they are matched by type and group."""
     known = {(c.type, c.group) for c in was.collectives if c.kind == kind}
     new = (c for c in now.collectives if c.kind == kind and (c.type, c.group) not in known)
     return tuple(dict.fromkeys(c.origin for c in new if c.origin))
 
 
-def _figures(call: Call) -> dict[tuple[str, str, str], Value]:
+def _figures(call: CallReport) -> dict[tuple[str, str, str], Value]:
     """Everything that is compared, by topic, subject and unit."""
     found: dict[tuple[str, str, str], Value] = {}
     scattered = len(call.memory) > 1
@@ -182,19 +182,19 @@ def _pair(
     return [*pairs, *((item, None) for item in old), *((None, item) for item in new)]
 
 
-def _name(variant: Variant) -> str:
+def _name(variant: VariantReport) -> str:
     return variant.name
 
 
-def _chips(variant: Variant) -> list[str]:
+def _chips(variant: VariantReport) -> list[str]:
     return [needed.chip for needed in variant.requirements]
 
 
-def _label(call: Call) -> str:
+def _label(call: CallReport) -> str:
     return call.label
 
 
-def _inputs(call: Call) -> object:
+def _inputs(call: CallReport) -> object:
     return call.entry, [array.type for array in call.arrays if array.role == "argument"]
 
 

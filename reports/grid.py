@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 
 from prejit.reports import units
-from prejit.reports.arrays import Array
+from prejit.reports.arrays import PlacedArray
 
 _MOST_ROWS, _MOST_COLUMNS = 8, 8
 _WIDEST_CELL = 24
 _GAP = "..."
 
 
-def draw(array: Array) -> str:
+def draw(array: PlacedArray) -> str:
     """Lays the last split dimension across and the others down. A matrix keeps its own shape."""
     sharding = array.sharding
     assert sharding is not None
@@ -47,7 +47,7 @@ def draw(array: Array) -> str:
     )
 
 
-def _span(array: Array, index: int, dimensions: Sequence[int], tiles: Sequence[int]) -> str:
+def _span(array: PlacedArray, index: int, dimensions: Sequence[int], tiles: Sequence[int]) -> str:
     """The slice of `dimensions` that their `index`th tile covers."""
     spans = []
     for dimension in reversed(dimensions):

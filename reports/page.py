@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from prejit.reports import text, units
-from prejit.reports.arrays import Array, meshes, pattern, wildcard
+from prejit.reports.arrays import PlacedArray, meshes, pattern, wildcard
 from prejit.reports.drawing import Gallery
 from prejit.reports.markup import Child, Markup, tag
 from prejit.reports.memory import Usage
-from prejit.reports.study import Call, Study, Variant, studied
+from prejit.reports.study import CallReport, Study, VariantReport, studied
 from prejit.runtime.format.bundle import Bundle
 from prejit.sharding.spec import Mesh
 
@@ -21,7 +21,7 @@ _HEAD = Markup(
     "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
 
-Column = tuple[str, Sequence[Array]]
+Column = tuple[str, Sequence[PlacedArray]]
 """A heading, and the arrays to show under it."""
 
 
@@ -61,7 +61,7 @@ def _document(path: str, subtitle: str, gallery: Gallery, sections: Child) -> st
     return f"<!doctype html>\n{tag('html', head, body, lang='en').html}\n"
 
 
-def _card(variant: Variant, call: Call) -> Markup:
+def _card(variant: VariantReport, call: CallReport) -> Markup:
     facts = {
         "devices": variant.devices,
         "mesh": ", ".join(map(str, meshes(call.arrays))),
@@ -143,7 +143,7 @@ def _shardings(
 
 
 def _shard(
-    array: Array, mesh: Mesh | None, gallery: Gallery, scattered: bool, built: bool
+    array: PlacedArray, mesh: Mesh | None, gallery: Gallery, scattered: bool, built: bool
 ) -> Markup:
     sharding = array.final if built else array.declared
     if sharding is None:
@@ -163,7 +163,7 @@ def _shard(
     return tag("div.shard", gallery.show(sharding, mesh, devices), tag("div", lines))
 
 
-def _collectives(calls: Sequence[Call]) -> Child:
+def _collectives(calls: Sequence[CallReport]) -> Child:
     rows = [
         (
             tag("code", call.target) if index == 0 else None,
@@ -182,7 +182,7 @@ def _collectives(calls: Sequence[Call]) -> Child:
     return tag("h3", "Collectives"), listed
 
 
-def _stages(calls: Sequence[Call]) -> Child:
+def _stages(calls: Sequence[CallReport]) -> Child:
     header = ("stage", "kernel", "on", "code", "sends")
     return [
         (

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.reports.arrays import Array, Place, meshes
+from prejit.reports.arrays import Place, PlacedArray, meshes
 from prejit.reports.memory import Usage
-from prejit.reports.study import Call, Study
+from prejit.reports.study import CallReport, Study
 
 
 def bundle(found: Study) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def bundle(found: Study) -> dict[str, Any]:
     }
 
 
-def interface(arrays: Sequence[Array]) -> dict[str, Any]:
+def interface(arrays: Sequence[PlacedArray]) -> dict[str, Any]:
     """The meshes and the arrays of one function."""
     by_role = {
         f"{role}s": [array.to_json() for array in arrays if array.role == role]
@@ -39,7 +39,7 @@ def interface(arrays: Sequence[Array]) -> dict[str, Any]:
     return {"meshes": [dict(mesh.axes) for mesh in meshes(arrays)], **by_role}
 
 
-def _call(call: Call) -> dict[str, Any]:
+def _call(call: CallReport) -> dict[str, Any]:
     return {
         "entry": call.entry,
         "signature": call.label,

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from prejit.errors import printable
 from prejit.reports import units
-from prejit.reports.arrays import Array, meshes
-from prejit.reports.study import Call
+from prejit.reports.arrays import PlacedArray, meshes
+from prejit.reports.study import CallReport
 from prejit.runtime.errors import FileError
 from prejit.runtime.io.files import StrPath, write_atomically
 
@@ -17,12 +17,12 @@ Key = tuple[str, str]
 _BANNER = "# prejit sharding snapshot. `prejit check --update_snapshot` rewrites this file."
 
 
-def key(call: Call) -> Key:
+def key(call: CallReport) -> Key:
     """The section that holds `call`."""
     return printable(call.target), printable(call.label).strip()
 
 
-def lines(call: Call) -> list[str]:
+def lines(call: CallReport) -> list[str]:
     """A section's lines. They are not aligned, so that one change is one line of a diff."""
     arrays = [array for array in call.arrays if array.role != "constant"]
     found = [f"mesh {mesh}" for mesh in meshes(arrays)]
@@ -31,7 +31,7 @@ def lines(call: Call) -> list[str]:
     return [printable(line) for line in found]
 
 
-def placement(array: Array, scattered: bool) -> str:
+def placement(array: PlacedArray, scattered: bool) -> str:
     """An array's final sharding in full: the text differs if any device's slice does."""
     if array.site is None:
         return "unused"

@@ -9,7 +9,7 @@ from prejit.compiler.config import CompilationConfig
 from prejit.compiler.target import Target, catalogue
 from prejit.errors import UsageError
 from prejit.reports import memory, units
-from prejit.reports.arrays import Array, Place, whole_bytes
+from prejit.reports.arrays import Place, PlacedArray, whole_bytes
 from prejit.reports.memory import Usage
 from prejit.runtime import platforms
 from prejit.runtime.format import records
@@ -22,7 +22,7 @@ _LEAVES_IN_A_LABEL = 3
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageReport:
     """One run of a kernel, numbered as in its plan. `flops` is for one device."""
 
     kernel: int
@@ -33,7 +33,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Transfer:
+class TransferReport:
     """A value that one stage makes and a stage elsewhere reads. `size` is the whole array's."""
 
     stage: int
@@ -44,7 +44,7 @@ class Transfer:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallReport:
     """One signature, as one variant runs it.
 
     Attributes:
@@ -60,10 +60,10 @@ class Call:
     target: str
     entry: str
     label: str
-    arrays: tuple[Array, ...]
+    arrays: tuple[PlacedArray, ...]
     memory: tuple[Usage, ...]
-    stages: tuple[Stage, ...]
-    transfers: tuple[Transfer, ...]
+    stages: tuple[StageReport, ...]
+    transfers: tuple[TransferReport, ...]
 
     @functools.cached_property
     def collectives(self) -> tuple[Collective, ...]:
@@ -110,13 +110,13 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Variant:
+class VariantReport:
     """The program as built for one config. `code` is the bytes of all its machine code."""
 
     name: str
     requirements: tuple[Requirements, ...]
     code: int
-    calls: tuple[Call, ...]
+    calls: tuple[CallReport, ...]
 
     @property
     def devices(self) -> str:
@@ -140,11 +140,11 @@ class Study:
     """A bundle, or the chosen variants of one. `constants` is their bytes in the file."""
 
     name: str
-    variants: tuple[Variant, ...]
+    variants: tuple[VariantReport, ...]
     constants: int
 
     @property
-    def calls(self) -> tuple[Call, ...]:
+    def calls(self) -> tuple[CallReport, ...]:
         """Every signature of every variant."""
         return tuple(call for variant in self.variants for call in variant.calls)
 
@@ -174,7 +174,7 @@ def study(source: Bundle | StrPath, targets: Iterable[str | Target] = ()) -> Stu
             raise bundle.damaged(f"the plans of {variant.name} do not add up ({error})") from None
         code = sum(map(bundle.size, {kernel.code for plan in plans for kernel in plan.kernels}))
         constants.update(constant.data for plan in plans for constant in plan.constants)
-        variants.append(Variant(variant.name, variant.requirements, code, calls))
+        variants.append(VariantReport(variant.name, variant.requirements, code, calls))
     return Study(bundle.name, tuple(variants), sum(map(bundle.size, constants)))
 
 
@@ -238,7 +238,7 @@ def _call(
     signature: Signature,
     plan: Plan,
     report: Report,
-) -> Call:
+) -> CallReport:
     order = schedule(plan, len(signature.inputs))
     arrays = _arrays(signature, plan, report, order)
     stages = []
@@ -246,24 +246,26 @@ def _call(
         kernel, analysis = plan.kernels[stage.kernel], report.kernels[stage.kernel]
         place = Place(kernel.target, stage_devices(kernel, stage))
         code = bundle.size(kernel.code)
-        stages.append(Stage(stage.kernel, place, code, analysis.flops, analysis.collectives))
+        stages.append(StageReport(stage.kernel, place, code, analysis.flops, analysis.collectives))
     transfers = []
     for number, step in enumerate(order.steps):
         for source, destination in step.transfers:
             start, end = order.copies[source].site, order.copies[destination].site
             kind = start.port.dtype + units.shape(start.port.shape)
             places = (Place(site.target, site.devices) for site in (start, end))
-            transfers.append(Transfer(number, kind, whole_bytes(start.port), *places))
+            transfers.append(TransferReport(number, kind, whole_bytes(start.port), *places))
     chips = {r.target: catalogue.find(r.platform, r.chip) for r in variant.requirements}
     capacities = {target: chip.memory if chip else None for target, chip in chips.items()}
     names = _value_names(signature, plan, order)
     usages = memory.measure(plan, order, report.kernels, names, capacities)
-    return Call(
+    return CallReport(
         variant.name, signature.entry, label, arrays, usages, tuple(stages), tuple(transfers)
     )
 
 
-def _arrays(signature: Signature, plan: Plan, report: Report, order: Schedule) -> tuple[Array, ...]:
+def _arrays(
+    signature: Signature, plan: Plan, report: Report, order: Schedule
+) -> tuple[PlacedArray, ...]:
     reused = {
         order.copies[step.operands[parameter]].value
         for stage, step in zip(plan.stages, order.steps, strict=True)
@@ -274,17 +276,19 @@ def _arrays(signature: Signature, plan: Plan, report: Report, order: Schedule) -
     for value, (leaf, declared) in enumerate(inputs):
         sites: list[Site | None] = [order.copies[index].site for index in order.given[value]]
         head = ("argument", leaf.path, leaf.shape, leaf.dtype, declared)
-        found += [Array(*head, site, leaf.donated, value in reused) for site in sites or [None]]
+        found += [
+            PlacedArray(*head, site, leaf.donated, value in reused) for site in sites or [None]
+        ]
     for number, constant in enumerate(plan.constants):
         for index in order.given[len(signature.inputs) + number]:
             site = order.copies[index].site
             found.append(
-                Array("constant", f"#{number}", constant.shape, constant.dtype, None, site)
+                PlacedArray("constant", f"#{number}", constant.shape, constant.dtype, None, site)
             )
     outputs = zip(signature.outputs, report.declared_outputs, order.outputs, strict=True)
     for leaf, declared, index in outputs:
         site = order.copies[index].site
-        found.append(Array("result", leaf.path, leaf.shape, leaf.dtype, declared, site))
+        found.append(PlacedArray("result", leaf.path, leaf.shape, leaf.dtype, declared, site))
     return tuple(found)
 
 

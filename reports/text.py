@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from prejit.errors import UsageError, printable, suggest
 from prejit.reports import grid, units
-from prejit.reports.arrays import Array, fold, is_under, meshes
-from prejit.reports.study import Call, Study, studied
+from prejit.reports.arrays import PlacedArray, fold, is_under, meshes
+from prejit.reports.study import CallReport, Study, studied
 from prejit.reports.table import table
 from prejit.runtime.format.bundle import Bundle
 from prejit.runtime.format.records import Collective
@@ -49,12 +49,12 @@ def describe(bundle: Bundle | Study, *, unfold: bool = False) -> str:
     return "\n\n".join((printable(title), summary(found), *calls))
 
 
-def heading(title: str, arrays: Iterable[Array]) -> str:
+def heading(title: str, arrays: Iterable[PlacedArray]) -> str:
     """A section's title, with the meshes that its arrays' shardings refer to."""
     return printable("".join((title, *(f", mesh {mesh}" for mesh in meshes(arrays)))))
 
 
-def array_table(arrays: Sequence[Array], *, unfold: bool = False, built: bool = True) -> str:
+def array_table(arrays: Sequence[PlacedArray], *, unfold: bool = False, built: bool = True) -> str:
     """Each array's path, type, sharding and shard. Final shardings are shown only if `built`."""
     folded = [(array, 1) for array in arrays] if unfold else fold(arrays)
     shown, hidden = _largest(folded, len(folded) if unfold else _MOST_ARRAYS)
@@ -68,7 +68,7 @@ def array_table(arrays: Sequence[Array], *, unfold: bool = False, built: bool = 
 
 
 def collective_table(
-    call: Call, collectives: Sequence[Collective], most: int | None, indent: int = 0
+    call: CallReport, collectives: Sequence[Collective], most: int | None, indent: int = 0
 ) -> str:
     """A table of up to `most` collectives, each with its source line."""
     rows = [
@@ -105,7 +105,7 @@ def count_kinds(collectives: Iterable[Collective]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in sorted(runs.items()))
 
 
-def grids(sections: Sequence[tuple[str, Sequence[Array]]], path: str = "") -> str:
+def grids(sections: Sequence[tuple[str, Sequence[PlacedArray]]], path: str = "") -> str:
     """Draws the arrays at or under `path` in each titled section, equal drawings once.
 
     Raises:
@@ -113,7 +113,7 @@ def grids(sections: Sequence[tuple[str, Sequence[Array]]], path: str = "") -> st
     """
     parts = []
     for title, arrays in sections:
-        drawings: dict[tuple[object, ...], list[Array]] = collections.defaultdict(list)
+        drawings: dict[tuple[object, ...], list[PlacedArray]] = collections.defaultdict(list)
         for array in arrays:
             if array.sharding is not None and is_under(array.path, path):
                 drawings[array.shape, array.sharding, array.place].append(array)
@@ -131,7 +131,7 @@ def grids(sections: Sequence[tuple[str, Sequence[Array]]], path: str = "") -> st
     return "\n\n".join(parts) or "Nothing has a sharding to draw."
 
 
-def _describe_call(call: Call, unfold: bool) -> str:
+def _describe_call(call: CallReport, unfold: bool) -> str:
     figures = []
     for usage in call.memory:
         where = f" on {usage.place}" if len(call.memory) > 1 else ""
@@ -155,7 +155,7 @@ def _describe_call(call: Call, unfold: bool) -> str:
     return heading(f"{call.label} on {call.target}", call.arrays) + "\n" + "\n\n".join(parts)
 
 
-def stage_rows(call: Call) -> list[tuple[str, ...]]:
+def stage_rows(call: CallReport) -> list[tuple[str, ...]]:
     """Each stage's number, kernel, devices, code size and what it sends where."""
     sent: dict[int, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for transfer in call.transfers:
@@ -172,7 +172,7 @@ def stage_rows(call: Call) -> list[tuple[str, ...]]:
     ]
 
 
-def _stage_table(call: Call, most: int | None) -> str:
+def _stage_table(call: CallReport, most: int | None) -> str:
     rows = stage_rows(call)[:most]
     text = table((">stage", ">kernel", "on", ">code", "sends"), rows, indent=2)
     if len(rows) < len(call.stages):
@@ -180,7 +180,7 @@ def _stage_table(call: Call, most: int | None) -> str:
     return text
 
 
-def notes(array: Array, built: bool = True) -> str:
+def notes(array: PlacedArray, built: bool = True) -> str:
     """Whatever is unusual about an array."""
     said = ["not as declared"] if array.is_resharded else []
     if array.donated:
@@ -190,7 +190,7 @@ def notes(array: Array, built: bool = True) -> str:
     return ", ".join(said)
 
 
-def _array_row(array: Array, count: int, built: bool, scattered: bool) -> tuple[str, ...]:
+def _array_row(array: PlacedArray, count: int, built: bool, scattered: bool) -> tuple[str, ...]:
     size = array.bytes_per_device
     unused = built and array.site is None
     return (
@@ -207,7 +207,9 @@ def _array_row(array: Array, count: int, built: bool, scattered: bool) -> tuple[
     )
 
 
-def _largest(rows: list[tuple[Array, int]], most: int) -> tuple[list[tuple[Array, int]], int]:
+def _largest(
+    rows: list[tuple[PlacedArray, int]], most: int
+) -> tuple[list[tuple[PlacedArray, int]], int]:
     """Keeps the rows that matter most, in their order, and counts the arrays left out."""
 
     def weight(index: int) -> tuple[bool, int]:

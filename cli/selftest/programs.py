@@ -16,7 +16,7 @@ import prejit
 from prejit.runtime.platforms import CPU, CUDA
 
 Array = jax.Array
-Host = np.ndarray[Any, Any]
+HostArray = np.ndarray[Any, Any]
 
 _TILE = 8, 128
 # Used where jax still has it, since Mosaic needs an H100 or later.
@@ -36,7 +36,7 @@ class Case(NamedTuple):
     """
 
     function: Callable[..., Any]
-    arguments: tuple[Host, ...]
+    arguments: tuple[HostArray, ...]
     donated: int = 0
     shardings: tuple[P, ...] | None = None
     with_host: bool = False
@@ -81,7 +81,7 @@ def cases(platform: str, devices: int) -> Mapping[str, Callable[[], Case]]:
     return listed
 
 
-def _normal(*shapes: tuple[int, ...]) -> tuple[Host, ...]:
+def _normal(*shapes: tuple[int, ...]) -> tuple[HostArray, ...]:
     generator = np.random.default_rng(0)
     return tuple(generator.standard_normal(shape, np.float32) for shape in shapes)
 
@@ -103,7 +103,7 @@ def _block(projections: Array, mlp: Array, x: Array) -> Array:
     return x + _dense(jax.nn.gelu(_dense(jax.nn.standardize(x), mlp[0])), mlp[1])
 
 
-def _conv_arguments() -> tuple[Host, ...]:
+def _conv_arguments() -> tuple[HostArray, ...]:
     return _normal((3, 3, 8, 32), (3, 3, 32, 32), (8, 32, 32, 8))
 
 
@@ -171,7 +171,7 @@ def _pallas(platform: str) -> Callable[[Array], Array]:
     return cast(Callable[[Array], Array], pallas.pallas_call(kernel, tile, **options))
 
 
-def _table() -> tuple[Host, ...]:
+def _table() -> tuple[HostArray, ...]:
     return (*_normal((4096, 256), (256, 256)), np.arange(0, 4096, 32, dtype=np.int32))
 
 

@@ -25,15 +25,15 @@ from prejit.compiler.folding import (
     writer,
 )
 from prejit.compiler.folding.kinds import UnfoldableError
-from prejit.compiler.frontend.program import Lowering, Piece
+from prejit.compiler.frontend.lowering import Lowering, Piece
 from prejit.compiler.target import Target
 from prejit.errors import BuildWarning, UsageError
 
 
 @dataclass(frozen=True)
 class _Folded:
-    graph: graph.Graph
-    calls: list[kernels.Call]
+    graph: graph.FunctionGraph
+    calls: list[kernels.KernelCall]
     modules: list[ir.Module]
 
 
@@ -86,7 +86,9 @@ def _fold(piece: Piece, forced: bool, may_split: bool) -> _Folded | ir.Module | 
     return _as_loops(piece.module, unchanged, policy.Looping(unchanged, speeds)) or staged
 
 
-def _as_stages(module: ir.Module, whole: graph.Graph, rules: policy.Policy) -> _Folded | None:
+def _as_stages(
+    module: ir.Module, whole: graph.FunctionGraph, rules: policy.Policy
+) -> _Folded | None:
     stages = partition.partition(whole, rules)
     if len(stages) < 2:
         return None
@@ -98,7 +100,9 @@ def _as_stages(module: ir.Module, whole: graph.Graph, rules: policy.Policy) -> _
     return _Folded(whole, calls, [modules[call.kernel, call.aliases] for call in calls])
 
 
-def _as_loops(module: ir.Module, whole: graph.Graph, rules: policy.Looping) -> ir.Module | None:
+def _as_loops(
+    module: ir.Module, whole: graph.FunctionGraph, rules: policy.Looping
+) -> ir.Module | None:
     blocks = partition.partition(whole, rules)
     if len(blocks) < 2:
         return None

@@ -22,7 +22,7 @@ _DEFAULTS = {"mhlo.layout_mode": '"default"', "mhlo.memory_kind": '"device"'}
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class GraphNode:
     """One operation of the inlined program. Values are numbered, starting with the parameters.
 
     Attributes:
@@ -48,7 +48,7 @@ class Node:
 
 
 @dataclass
-class Graph:
+class FunctionGraph:
     """The inlined `main` of a module.
 
     Attributes:
@@ -65,11 +65,11 @@ class Graph:
 
     parameters: int
     donated: dict[int, int | None] = field(default_factory=dict)
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[GraphNode] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     types: list[ir.Type] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
-    makers: list[Node | None] = field(default_factory=list)
+    makers: list[GraphNode | None] = field(default_factory=list)
     twins: list[int] = field(default_factory=list)
     is_changed: bool = False
 
@@ -83,7 +83,7 @@ class Graph:
                 node.needs = [replacements.get(value, value) for value in node.needs]
 
 
-def read(module: ir.Module) -> Graph:
+def read(module: ir.Module) -> FunctionGraph:
     """Reads a module, and leaves it unchanged.
 
     Raises:
@@ -120,7 +120,9 @@ class _Reader:
         main = known.functions["main"]
         types = list(main.regions[0].blocks[0].arguments.types)
         count = len(types)
-        self.graph = graph = Graph(count, _donations(main), types=types, makers=[None] * count)
+        self.graph = graph = FunctionGraph(
+            count, _donations(main), types=types, makers=[None] * count
+        )
         graph.sizes, graph.twins = list(map(kinds.size_of, types)), list(range(count))
         taken: set[int] = set()
         for returned in self._inline("main", range(count)):
@@ -185,7 +187,9 @@ class _Reader:
         floats = kind.name in (_VIEWS if needs else _CHEAP) and copied <= _LARGEST_FLOATING
         first, count = len(graph.types), len(kind.results)
         results = range(first, first + count)
-        node = Node(operation, kind, literal, operands, captures, results, needs, copied * floats)
+        node = GraphNode(
+            operation, kind, literal, operands, captures, results, needs, copied * floats
+        )
         key = kind, literal, *[graph.twins[value] for value in operands]
         twin = self._computed.setdefault(key, first)
         graph.twins += range(twin, twin + count)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from jaxlib.mlir import ir
 
 from prejit.compiler.folding import kinds
-from prejit.compiler.folding.graph import Graph, Node
+from prejit.compiler.folding.graph import FunctionGraph, GraphNode
 from prejit.compiler.folding.kinds import Kind
 
 _IN_PLACE = ("stablehlo.dynamic_update_slice", "stablehlo.scatter")
@@ -29,7 +29,7 @@ Source = int | Index | ir.Attribute
 """What fills a slot: a value of the graph, an index, or the value of a constant."""
 
 
-class Instruction(NamedTuple):
+class KernelOperation(NamedTuple):
     """An operation. An operand `n` is the kernel's n-th own value, and `~n` is its n-th slot."""
 
     kind: Kind
@@ -38,7 +38,7 @@ class Instruction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class SharedKernel:
     """The code that a group of equal stages shares.
 
     Attributes:
@@ -49,8 +49,8 @@ class Kernel:
         results: The kernel's own values that are read after any of the stages.
     """
 
-    instructions: tuple[Instruction, ...]
-    nodes: tuple[Node, ...]
+    instructions: tuple[KernelOperation, ...]
+    nodes: tuple[GraphNode, ...]
     slots: tuple[Source, ...]
     parameters: tuple[Source, ...]
     results: tuple[int, ...]
@@ -68,7 +68,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     """A stage, as a call of a kernel.
 
     Attributes:
@@ -78,7 +78,7 @@ class Call:
         aliases: Pairs of a parameter that is donated, and the result that takes its memory.
     """
 
-    kernel: Kernel
+    kernel: SharedKernel
     operands: tuple[Source, ...]
     results: tuple[int, ...]
     aliases: tuple[tuple[int, int], ...]
@@ -86,13 +86,13 @@ class Call:
 
 @dataclass
 class _Spelling:
-    instructions: list[Instruction] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
+    instructions: list[KernelOperation] = field(default_factory=list)
+    nodes: list[GraphNode] = field(default_factory=list)
     slots: list[Source] = field(default_factory=list)
     values: list[int] = field(default_factory=list)
     own: dict[int, int] = field(default_factory=dict)
 
-    def add(self, graph: Graph, node: Node) -> int:
+    def add(self, graph: FunctionGraph, node: GraphNode) -> int:
         """Appends a node, after a copy of the floating nodes that it reads."""
         operands = []
         for value in node.operands:
@@ -109,7 +109,7 @@ class _Spelling:
             is_slice = node.kind.name == kinds.SLICE
             self.slots += map(Index, node.literal) if is_slice else [node.literal]
         literals = tuple(range(first, len(self.slots)))
-        self.instructions.append(Instruction(node.kind, tuple(operands), literals))
+        self.instructions.append(KernelOperation(node.kind, tuple(operands), literals))
         self.nodes.append(node)
         number = len(self.values)
         self.values += node.results
@@ -118,10 +118,10 @@ class _Spelling:
         return number
 
 
-def calls(graph: Graph, stages: Sequence[Sequence[Node]]) -> list[Call]:
+def calls(graph: FunctionGraph, stages: Sequence[Sequence[GraphNode]]) -> list[KernelCall]:
     """One call for each stage."""
     spellings = [_Spelling() for _ in stages]
-    groups: dict[tuple[Instruction, ...], list[int]] = {}
+    groups: dict[tuple[KernelOperation, ...], list[int]] = {}
     last_read = dict.fromkeys(graph.outputs, len(stages))
     for position, (spelling, stage) in enumerate(zip(spellings, stages, strict=True)):
         for node in stage:
@@ -144,7 +144,9 @@ def calls(graph: Graph, stages: Sequence[Sequence[Node]]) -> list[Call]:
         )
         results = sorted({n for m in members for value, n in m.own.items() if value in last_read})
         parameters = tuple(column[0] for column in columns)
-        kernel = Kernel(instructions, tuple(members[0].nodes), slots, parameters, tuple(results))
+        kernel = SharedKernel(
+            instructions, tuple(members[0].nodes), slots, parameters, tuple(results)
+        )
         for row, (position, member) in enumerate(zip(positions, members, strict=True)):
             operands = tuple(column[row] for column in columns)
             made = tuple(member.values[number] for number in results)
@@ -154,12 +156,14 @@ def calls(graph: Graph, stages: Sequence[Sequence[Node]]) -> list[Call]:
                 for parameter, value in enumerate(operands)
                 if isinstance(value, int) and uses[value] == 1 and last_read[value] == position
             }
-            found[position] = Call(kernel, operands, made, _aliases(graph, member, spent, made))
+            found[position] = KernelCall(
+                kernel, operands, made, _aliases(graph, member, spent, made)
+            )
     return [found[position] for position in range(len(stages))]
 
 
 def _aliases(
-    graph: Graph, stage: _Spelling, spent: dict[int, int], results: Sequence[int]
+    graph: FunctionGraph, stage: _Spelling, spent: dict[int, int], results: Sequence[int]
 ) -> tuple[tuple[int, int], ...]:
     """Donates what a stage updates in place, and what the caller donated.
 

@@ -8,13 +8,15 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from prejit.compiler.folding import writer
-from prejit.compiler.folding.graph import Graph
-from prejit.compiler.folding.kernels import Call, Index, Source
+from prejit.compiler.folding.graph import FunctionGraph
+from prejit.compiler.folding.kernels import Index, KernelCall, Source
 from prejit.compiler.folding.kinds import Value
 from prejit.compiler.folding.loops import Loop
 
 
-def write(original: ir.Module, graph: Graph, parts: Sequence[Call | Loop]) -> ir.Module:
+def write(
+    original: ir.Module, graph: FunctionGraph, parts: Sequence[KernelCall | Loop]
+) -> ir.Module:
     """A module that computes the same as `original`, which `graph` was read from."""
     results = [graph.types[value] for value in graph.outputs]
     with writer.new_main(original, graph.types[: graph.parameters], results) as (module, main):
@@ -35,14 +37,14 @@ def write(original: ir.Module, graph: Graph, parts: Sequence[Call | Loop]) -> ir
 class _Function:
     """The `main` that is being written, and the graph's values that it has so far."""
 
-    def __init__(self, graph: Graph, parameters: Sequence[Value]) -> None:
+    def __init__(self, graph: FunctionGraph, parameters: Sequence[Value]) -> None:
         self._graph = graph
         self._values = dict(enumerate(parameters))
 
     def value(self, source: Source) -> Value:
         return self._values[source] if isinstance(source, int) else writer.constant(source)
 
-    def write_call(self, call: Call) -> None:
+    def write_call(self, call: KernelCall) -> None:
         scope = writer.Scope(call.kernel, lambda parameter: self.value(call.operands[parameter]))
         self._values.update(zip(call.results, scope.write_all(), strict=True))
 
@@ -67,17 +69,19 @@ class _Function:
         """Writes the kernel, given each carried parameter, and returns its results."""
         kernel, first, switches = loop.kernel, loop.calls[0], set(loop.switches)
 
-        def parameter(call: Call, number: int) -> Value:
+        def parameter(call: KernelCall, number: int) -> Value:
             return known[number] if number in known else self.value(call.operands[number])
 
-        def switch(types: Sequence[ir.Type], branch: Callable[[Call], list[Value]]) -> list[Value]:
+        def switch(
+            types: Sequence[ir.Type], branch: Callable[[KernelCall], list[Value]]
+        ) -> list[Value]:
             operation: Any = stablehlo.CaseOp(types, turn, len(loop.calls))
             for region, call in zip(operation.regions, loop.calls, strict=True):
                 with ir.InsertionPoint(region.blocks.append()):
                     stablehlo.return_(branch(call))
             return list(operation.results)
 
-        def write_own(position: int, call: Call) -> list[Value]:
+        def write_own(position: int, call: KernelCall) -> list[Value]:
             scope = writer.Scope(kernel, functools.partial(parameter, call), shared.written)
             return scope.write(position)
 

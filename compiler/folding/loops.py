@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from prejit.compiler.folding import kinds
-from prejit.compiler.folding.graph import Graph
-from prejit.compiler.folding.kernels import Call, Index, Kernel, Source
+from prejit.compiler.folding.graph import FunctionGraph
+from prejit.compiler.folding.kernels import Index, KernelCall, SharedKernel, Source
 
 LARGEST_COPIED = 16 << 10
 """Weights up to this many bytes are copied each turn, because XLA cannot fuse across a branch."""
@@ -31,13 +31,13 @@ class Loop:
         branched: Those that are large and differ by turn.
     """
 
-    calls: Sequence[Call]
+    calls: Sequence[KernelCall]
     carried: dict[int, int]
     copied: dict[int, int]
     branched: frozenset[int]
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> SharedKernel:
         """What each turn runs."""
         return self.calls[0].kernel
 
@@ -55,7 +55,7 @@ class Loop:
         return [position for position in kernel.anchored if position in readers]
 
 
-def find(graph: Graph, calls: Sequence[Call]) -> Iterator[Call | Loop]:
+def find(graph: FunctionGraph, calls: Sequence[KernelCall]) -> Iterator[KernelCall | Loop]:
     """The calls in order, with a loop in the place of those that can be one."""
     last_read: dict[Source, int] = {v: at for at, call in enumerate(calls) for v in call.operands}
     last_read.update(dict.fromkeys(graph.outputs, len(calls)))
@@ -75,7 +75,9 @@ def find(graph: Graph, calls: Sequence[Call]) -> Iterator[Call | Loop]:
             yield from calls[start:stop]
 
 
-def _as_loop(graph: Graph, calls: Sequence[Call], read_later: set[int]) -> Loop | None:
+def _as_loop(
+    graph: FunctionGraph, calls: Sequence[KernelCall], read_later: set[int]
+) -> Loop | None:
     """The calls as a loop, or None unless each one's results are read only by the next."""
     if len(calls) < _FEWEST_TURNS:
         return None
@@ -106,7 +108,7 @@ def _shortened(loop: Loop) -> Iterator[Loop]:
         yield replace(loop, calls=loop.calls[start:stop])
 
 
-def _size(graph: Graph, source: Source) -> int:
+def _size(graph: FunctionGraph, source: Source) -> int:
     if isinstance(source, int):
         return graph.sizes[source]
     return 4 if isinstance(source, Index) else kinds.size_of(source.type)

@@ -10,21 +10,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from prejit.compiler.folding import repeats
-from prejit.compiler.folding.graph import Graph, Node
+from prejit.compiler.folding.graph import FunctionGraph, GraphNode
 from prejit.compiler.folding.policy import Policy
 from prejit.compiler.folding.repeats import Repeat
 
-Stage = list[Node]
+StageNodes = list[GraphNode]
 
 _MOST_SEARCHES = 32  # Each search takes linear time, so a fixed limit keeps the total linear.
 _MOST_CANDIDATES = 8
 
 
-def partition(graph: Graph, policy: Policy) -> list[Stage]:
+def partition(graph: FunctionGraph, policy: Policy) -> list[StageNodes]:
     """The stages, in an order in which they can run."""
     searches = itertools.count()
 
-    def split(nodes: Stage) -> list[Stage]:
+    def split(nodes: StageNodes) -> list[StageNodes]:
         search = len(nodes) > policy.least_saving and next(searches) < _MOST_SEARCHES
         found = _choose(graph, nodes, policy) if search else None
         if found is None:
@@ -42,7 +42,7 @@ def partition(graph: Graph, policy: Policy) -> list[Stage]:
     return [stage for stage in split(graph.nodes) if stage]
 
 
-def _choose(graph: Graph, nodes: Stage, policy: Policy) -> Repeat | None:
+def _choose(graph: FunctionGraph, nodes: StageNodes, policy: Policy) -> Repeat | None:
     """The next repeat to fold. Each period of the result is one stage.
 
     Large repeats whose blocks feed one another are taken first, in program order. So a forward pass
@@ -69,7 +69,7 @@ def _overlap(first: Repeat, second: Repeat) -> int:
     return min(first.stop, second.stop) - max(first.start, second.start)
 
 
-def _cheapest_cut(graph: Graph, nodes: Stage, repeat: Repeat) -> tuple[int, int]:
+def _cheapest_cut(graph: FunctionGraph, nodes: StageNodes, repeat: Repeat) -> tuple[int, int]:
     """The cut that passes the fewest bytes between periods: those bytes, and its position."""
     window = nodes[repeat.start : repeat.start + 3 * repeat.period]
     last_read = {value: at for at, node in enumerate(window) for value in node.needs}
@@ -92,7 +92,9 @@ class _Run:
     into a block only if every block gets a node of that role, so that the blocks stay equal.
     """
 
-    def __init__(self, graph: Graph, before: Stage, blocks: list[Stage], after: Stage) -> None:
+    def __init__(
+        self, graph: FunctionGraph, before: StageNodes, blocks: list[StageNodes], after: StageNodes
+    ) -> None:
         self.before, self.blocks, self.after = before, blocks, after
         self._graph = graph
         self._names: dict[Any, int] = {}
@@ -101,7 +103,7 @@ class _Run:
     def hoist_invariants(self) -> None:
         """Computes once, beforehand, what every block computes from the same values."""
         graph, outputs = self._graph, set(self._graph.outputs)
-        varying: set[Node] = set()
+        varying: set[GraphNode] = set()
         replacements: dict[int, int] = {}
         for first, *others in zip(*self.blocks, strict=True):
             twin = graph.twins[first.results[0]]
@@ -134,7 +136,7 @@ class _Run:
                     ),
                 )
         shared = self._shared_roles((roles[n], homes[n]) for n in self.after if n in homes)
-        stuck: set[Node] = set()
+        stuck: set[GraphNode] = set()
         for node in self.after:
             if node in homes:
                 if roles[node] in shared and stuck.isdisjoint(self._makers(node)):
@@ -142,7 +144,7 @@ class _Run:
                 else:
                     stuck.add(node)
         # What the moved nodes read, and no block makes, has to go ahead of the blocks.
-        needed: set[Node] = set()
+        needed: set[GraphNode] = set()
         for node in reversed(self.after):
             if node not in stuck and (node in homes or node in needed):
                 needed.update((node, *self._makers(node)))
@@ -152,7 +154,7 @@ class _Run:
     def sink_makers(self) -> None:
         """Moves earlier nodes down into the one block that reads them, as with a weight's cast."""
         roles, homes, outputs = self._roles, self._homes(), set(self._graph.outputs)
-        readers: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
+        readers: dict[GraphNode, list[tuple[GraphNode, int]]] = defaultdict(list)
         for node in self._graph.nodes:
             for position, maker in enumerate(self._makers(node)):
                 readers[maker].append((node, position))
@@ -164,11 +166,11 @@ class _Run:
                     node.kind, frozenset((roles[reader], at) for reader, at in readers[node])
                 )
         shared = self._shared_roles((roles[n], homes[n]) for n in self.before if n in homes)
-        kept: set[Node] = set()
+        kept: set[GraphNode] = set()
         for node in reversed(self.before):
             if node in kept or node not in homes or roles[node] not in shared:
                 kept.update((node, *self._makers(node)))
-        sunk: list[Stage] = [[] for _ in self.blocks]
+        sunk: list[StageNodes] = [[] for _ in self.blocks]
         for node in self.before:
             if node not in kept:
                 sunk[homes[node]].append(node)
@@ -178,10 +180,10 @@ class _Run:
     def _role(self, *description: Any) -> int:
         return self._names.setdefault(description, len(self._names))
 
-    def _homes(self) -> dict[Node, int]:
+    def _homes(self) -> dict[GraphNode, int]:
         return {node: home for home, block in enumerate(self.blocks) for node in block}
 
-    def _makers(self, node: Node) -> list[Any]:
+    def _makers(self, node: GraphNode) -> list[Any]:
         makers = self._graph.makers
         return [makers[value] for value in node.needs]
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from prejit.compiler.folding.graph import Graph, Node
-from prejit.compiler.folding.kernels import Call
+from prejit.compiler.folding.graph import FunctionGraph, GraphNode
+from prejit.compiler.folding.kernels import KernelCall
 from prejit.compiler.folding.loops import Loop
 from prejit.runtime import platforms
 
@@ -45,11 +45,11 @@ class Speeds:
     fresh_byte: float
     kept_bytes: int
 
-    def of_work(self, nodes: Iterable[Node]) -> float:
+    def of_work(self, nodes: Iterable[GraphNode]) -> float:
         """The time of some operations."""
         return sum(node.kind.flops * self.flop + sum(node.kind.sizes) * self.byte for node in nodes)
 
-    def of_all(self, graph: Graph) -> float:
+    def of_all(self, graph: FunctionGraph) -> float:
         """The time of a whole program."""
         return self.of_work(graph.nodes) + self.byte * sum(graph.sizes[: graph.parameters])
 
@@ -66,11 +66,11 @@ class Speeds:
         steps = 4 + len(switched) + len(loop.copied)
         return len(loop.calls) * (steps * self.step + moved * self.byte)
 
-    def of_waking(self, period: Iterable[Node]) -> float:
+    def of_waking(self, period: Iterable[GraphNode]) -> float:
         """How long a stage made of such periods waits for XLA's threads to wake."""
         return self.wake if self.of_work(period) > self.threaded else 0
 
-    def of_staying_whole(self, graph: Graph) -> float:
+    def of_staying_whole(self, graph: FunctionGraph) -> float:
         """The time in page faults that stages would save, because their temporaries are smaller."""
         live = _most_live(graph)
         # XLA fuses about a third of these values away.
@@ -103,7 +103,7 @@ class Policy:
     least_count = 3
     least_saving = 2 * _SMALLEST_BLOCK
 
-    def __init__(self, graph: Graph, speeds: Speeds | None) -> None:
+    def __init__(self, graph: FunctionGraph, speeds: Speeds | None) -> None:
         self._size = len(graph.nodes)
         self.has_grouped = False
         self._speeds = speeds
@@ -113,7 +113,9 @@ class Policy:
         """Whether kernels with this many nodes in all are better than the whole."""
         return size < self._size
 
-    def periods_per_stage(self, period: Sequence[Node], count: int, carried: int) -> int | None:
+    def periods_per_stage(
+        self, period: Sequence[GraphNode], count: int, carried: int
+    ) -> int | None:
         """How many periods make one stage, or None to leave the repeat alone.
 
         Args:
@@ -136,14 +138,16 @@ class Budget(Policy):
     least_saving = _LEAST_SAVING
     _speeds: Speeds
 
-    def __init__(self, graph: Graph, speeds: Speeds) -> None:
+    def __init__(self, graph: FunctionGraph, speeds: Speeds) -> None:
         super().__init__(graph, speeds)
         self._total = speeds.of_all(graph)
         # A call of several stages goes through Python, which costs time for each leaf.
         ports = speeds.port * (graph.parameters + len(graph.outputs))
         self._left = ALLOWANCE * self._total + self._saved - ports
 
-    def periods_per_stage(self, period: Sequence[Node], count: int, carried: int) -> int | None:
+    def periods_per_stage(
+        self, period: Sequence[GraphNode], count: int, carried: int
+    ) -> int | None:
         """See `Policy`."""
         speeds = self._speeds
         if not carried and count * speeds.of_work(period) > self._total / 4:
@@ -172,15 +176,17 @@ class Looping(Policy):
     least_count = _LEAST_STAGES
     least_saving = _LEAST_SAVING
 
-    def __init__(self, graph: Graph, speeds: Speeds) -> None:
+    def __init__(self, graph: FunctionGraph, speeds: Speeds) -> None:
         super().__init__(graph, None)
         self._looping, self._allowed = speeds.of_looping, ALLOWANCE * speeds.of_all(graph)
 
-    def periods_per_stage(self, period: Sequence[Node], count: int, carried: int) -> int | None:
+    def periods_per_stage(
+        self, period: Sequence[GraphNode], count: int, carried: int
+    ) -> int | None:
         """See `Policy`."""
         return 1 if carried else None
 
-    def accepts_loops(self, parts: Sequence[Call | Loop]) -> bool:
+    def accepts_loops(self, parts: Sequence[KernelCall | Loop]) -> bool:
         """Whether they are affordable, and at least halve the code."""
         loops = [part for part in parts if isinstance(part, Loop)]
         size = sum(len(part.kernel.anchored) for part in parts)
@@ -197,7 +203,7 @@ def _even(count: int, periods: int, stages: int) -> int | None:
     return next((each for each in fitting if count % each == 0), fitting[0] if fitting else None)
 
 
-def _most_live(graph: Graph) -> int:
+def _most_live(graph: FunctionGraph) -> int:
     """The most bytes of temporaries that are alive at once, in the program's own order."""
     last_read = {value: at for at, node in enumerate(graph.nodes) for value in node.needs}
     changes, outputs = [0] * (len(graph.nodes) + 1), set(graph.outputs)

@@ -9,14 +9,17 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from prejit.compiler.folding import kinds
-from prejit.compiler.folding.graph import Graph, Node, meshes
-from prejit.compiler.folding.kernels import Index, Kernel, Source
+from prejit.compiler.folding.graph import FunctionGraph, GraphNode, meshes
+from prejit.compiler.folding.kernels import Index, SharedKernel, Source
 from prejit.compiler.folding.kinds import Value
 from prejit.ir import functions, mlir
 
 
 def write(
-    original: ir.Module, graph: Graph, kernel: Kernel, aliases: Sequence[tuple[int, int]]
+    original: ir.Module,
+    graph: FunctionGraph,
+    kernel: SharedKernel,
+    aliases: Sequence[tuple[int, int]],
 ) -> ir.Module:
     """A module whose `main` is the kernel, in the context of the one that `graph` was read from."""
     with original.context, ir.Location.unknown():
@@ -65,7 +68,7 @@ class Scope:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: SharedKernel,
         parameter: Callable[[int], Value],
         written: dict[int, list[Value]] | None = None,
     ) -> None:
@@ -112,7 +115,7 @@ def constant(literal: Index | ir.Attribute) -> Value:
     return value
 
 
-def type_of(graph: Graph, source: Source) -> Any:
+def type_of(graph: FunctionGraph, source: Source) -> Any:
     """The type of what fills a slot."""
     if isinstance(source, int):
         return graph.types[source]
@@ -123,7 +126,7 @@ def _index_type() -> ir.Type:
     return ir.RankedTensorType.get((), ir.IntegerType.get_signless(32))
 
 
-def _emit(node: Node, operands: list[Value], literals: list[Any]) -> list[Value]:
+def _emit(node: GraphNode, operands: list[Value], literals: list[Any]) -> list[Value]:
     """Writes one node. `literals` is empty unless some of them come as parameters."""
     if node.operation is None:
         return operands

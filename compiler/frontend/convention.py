@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from prejit.compiler.frontend import dialects
-from prejit.compiler.frontend.program import ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
 from prejit.compiler.target import Target
 from prejit.ir import functions, mlir
 from prejit.sharding import gspmd

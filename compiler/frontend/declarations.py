@@ -2,7 +2,7 @@
 
 from jaxlib.mlir import ir
 
-from prejit.compiler.frontend.program import EXTERN_CALL
+from prejit.compiler.frontend.lowering import EXTERN_CALL
 from prejit.ir import functions, mlir
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from prejit.compiler.frontend.program import ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
 from prejit.ir import functions, mlir
 
 _PORTABLE = ("stablehlo.", "chlo.", "sdy.", "func.", "builtin.module")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from prejit.compiler.frontend import convention
-from prejit.compiler.frontend.program import ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
 from prejit.ir import mlir
 from prejit.sharding.collection import Value
 from prejit.sharding.spec import Shape

@@ -12,7 +12,8 @@ from typing import Any
 import jax
 
 from prejit.compiler.frontend import convention, export_module, meshes, signatures
-from prejit.compiler.frontend.program import Lowering, Program, ProgramError
+from prejit.compiler.frontend.lowering import Lowering, ProgramError
+from prejit.compiler.frontend.program import Program
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
 from prejit.errors import suggest

@@ -11,7 +11,12 @@ from jaxlib.mlir.dialects import stablehlo
 
 from prejit.compiler.frontend import signatures
 from prejit.compiler.frontend.filtering import is_array
-from prejit.compiler.frontend.program import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall, ProgramError
+from prejit.compiler.frontend.lowering import (
+    EXTERN_ARGUMENTS,
+    EXTERN_CALL,
+    ExternCall,
+    ProgramError,
+)
 from prejit.compiler.frontend.signatures import Static
 from prejit.runtime.format import codec
 

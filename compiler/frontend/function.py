@@ -24,8 +24,9 @@ from prejit.compiler.frontend import (
     weakness,
 )
 from prejit.compiler.frontend.flags import Flags
+from prejit.compiler.frontend.lowering import Lowering, ProgramError
 from prejit.compiler.frontend.meshes import MeshRequest
-from prejit.compiler.frontend.program import Lowering, Program, ProgramError
+from prejit.compiler.frontend.program import Program
 from prejit.compiler.frontend.signatures import Snapshot, Static, StaticResult
 from prejit.compiler.target import Target
 from prejit.runtime.format.records import Signature
@@ -49,7 +50,7 @@ class JitOptions:
 
 
 @dataclass(frozen=True)
-class Input:
+class ArgumentLeaf:
     """One leaf of the arguments, with the sharding that the user gave it.
 
     `number` is the example, if it is a Python number that is to be static if it cannot be traced.
@@ -97,7 +98,7 @@ class FunctionProgram(Program):
         self._flags = Flags.in_force()
         try:
             self._tree, self._slots = self._read_arguments(args, kwargs)
-            self.inputs = [slot for slot in self._slots if isinstance(slot, Input)]
+            self.inputs = [slot for slot in self._slots if isinstance(slot, ArgumentLeaf)]
             if len(self.inputs) > _SURELY_FIT:
                 signatures.check_size(self._describe(None))
         except ProgramError as error:
@@ -200,9 +201,10 @@ class FunctionProgram(Program):
         """Makes static the numbers that Equinox would not have traced. Returns if any were."""
         slots, count = self._slots, len(self.inputs)
         self._slots = [
-            Static(x.number) if isinstance(x, Input) and x.number is not None else x for x in slots
+            Static(x.number) if isinstance(x, ArgumentLeaf) and x.number is not None else x
+            for x in slots
         ]
-        self.inputs = [slot for slot in self._slots if isinstance(slot, Input)]
+        self.inputs = [slot for slot in self._slots if isinstance(slot, ArgumentLeaf)]
         if len(self.inputs) == count:
             return False
         self._strict, self._filter.fixes_numbers = None, True
@@ -217,7 +219,7 @@ class FunctionProgram(Program):
             self.name, self._parameters, args, kwargs, results, self._donated(), self._declared
         )
 
-    def _trace(self, inputs: Sequence[Input], mesh: AbstractMesh) -> Any:
+    def _trace(self, inputs: Sequence[ArgumentLeaf], mesh: AbstractMesh) -> Any:
         def from_leaves(*leaves: Any) -> Any:
             args, kwargs = self._arguments(iter(leaves), lambda static: static.value)
             results = _call(self._function, args, kwargs)
@@ -261,7 +263,7 @@ class FunctionProgram(Program):
 
     def _read_arguments(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Any, list[Input | Static]]:
+    ) -> tuple[Any, list[ArgumentLeaf | Static]]:
         options = self._options
         static = self._selected("static", options.static_argnums, options.static_argnames, kwargs)
         donated = self._selected("donate", options.donate_argnums, options.donate_argnames, kwargs)
@@ -271,7 +273,7 @@ class FunctionProgram(Program):
             signatures.check_depth(tree, f"argument {name}", depth=2)
         self._filter.look_at([tree for name, tree in trees.items() if name not in static])
         specs = self._argument_specs([name for name in self._parameters if name not in static])
-        slots: list[Input | Static] = []
+        slots: list[ArgumentLeaf | Static] = []
         for name, tree in trees.items():
             leaves = jax.tree.leaves_with_path(tree)
             spread = meshes.spread(
@@ -346,7 +348,7 @@ def _call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str
         ).with_traceback(error.__traceback__) from None
 
 
-def _read_leaf(path: str, leaf: Any, spec: Any, donated: bool) -> Input:
+def _read_leaf(path: str, leaf: Any, spec: Any, donated: bool) -> ArgumentLeaf:
     try:
         abstract = jax.typeof(leaf)
         plain = jax.ShapeDtypeStruct(abstract.shape, abstract.dtype, weak_type=abstract.weak_type)
@@ -369,15 +371,15 @@ def _read_leaf(path: str, leaf: Any, spec: Any, donated: bool) -> Input:
     own, spec = getattr(leaf, "sharding", None), formats.sharding_of(spec)
     if spec is None and (isinstance(own, NamedSharding) or meshes.memory_kind(own)):
         spec = own
-    return Input(path, plain, spec, donated, layout)
+    return ArgumentLeaf(path, plain, spec, donated, layout)
 
 
-def _flipped(each: Input) -> Input:
+def _flipped(each: ArgumentLeaf) -> ArgumentLeaf:
     """The same input with the other weakness."""
     return dataclasses.replace(each, type=each.type.update(weak_type=not each.type.weak_type))
 
 
-def _sharded(each: Input, mesh: AbstractMesh) -> jax.ShapeDtypeStruct:
+def _sharded(each: ArgumentLeaf, mesh: AbstractMesh) -> jax.ShapeDtypeStruct:
     """An input's type on the mesh. One with no sharding is replicated."""
     sharding = meshes.on_mesh(each.sharding, mesh, f"argument {each.path}", each.type)
     if sharding is None and not mesh.empty:

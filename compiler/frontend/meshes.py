@@ -12,7 +12,7 @@ from jax.sharding import AbstractDevice, AbstractMesh, AxisType, NamedSharding
 from jaxlib.mlir import ir
 
 from prejit.compiler.frontend import formats
-from prejit.compiler.frontend.program import ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
 from prejit.compiler.target import Target
 from prejit.errors import suggest
 from prejit.runtime.calls.dtypes import type_text

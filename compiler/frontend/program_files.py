@@ -11,7 +11,8 @@ from typing import Any
 
 from prejit.compat import jax_jit
 from prejit.compiler.frontend import user_errors
-from prejit.compiler.frontend.program import Program, ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
+from prejit.compiler.frontend.program import Program
 from prejit.compiler.frontend.user_errors import UserCodeError
 from prejit.errors import UsageError, suggest
 

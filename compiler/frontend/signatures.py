@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from prejit.compiler.frontend.program import ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
 from prejit.errors import BuildWarning
 from prejit.runtime.calls import dtypes
 from prejit.runtime.calls.trees import MAX_DEPTH

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from prejit.compiler.frontend import convention, declarations
-from prejit.compiler.frontend.program import Lowering, Program, ProgramError
+from prejit.compiler.frontend.lowering import Lowering, ProgramError
+from prejit.compiler.frontend.program import Program
 from prejit.compiler.frontend.sizes import checked_sizes
 from prejit.compiler.target import Target
 from prejit.ir import functions, mlir

@@ -12,7 +12,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from prejit.compat import jax_jit, messages
-from prejit.compiler.frontend.program import ProgramError
+from prejit.compiler.frontend.lowering import ProgramError
 from prejit.compiler.target import Target
 from prejit.ir import mlir
 

@@ -2,7 +2,7 @@
 
 from jaxlib.mlir import ir
 
-from prejit.compiler.frontend.program import Lowering, ProgramError
+from prejit.compiler.frontend.lowering import Lowering, ProgramError
 from prejit.runtime.format import archive, codec
 from prejit.runtime.format.records import Kernel, Port
 from prejit.sharding.collection import Collection, Value, collect

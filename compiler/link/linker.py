@@ -8,7 +8,7 @@ from prejit.compiler.codegen.job import Job, Outcome
 from prejit.compiler.config import CompilationConfig
 from prejit.compiler.link import inlining
 from prejit.compiler.link.locations import Sources
-from prejit.compiler.link.merging import Part, assemble
+from prejit.compiler.link.merging import BuiltSignature, assemble
 from prejit.compiler.link.objects import Module, Object, Unit
 from prejit.compiler.link.results import BuildError, TargetResult
 from prejit.compiler.link.symbols import SymbolTable
@@ -137,7 +137,9 @@ def pack(linked: Linked, outcomes: Sequence[Outcome]) -> Bundle:
         report = Report(unit.declared_inputs, unit.declared_outputs, tuple(analyses), tables)
         blob = linked.blobs.add("reports", codec.encode(report))
         signature = unit.entry, unit.signature
-        parts.append(Part(linked.config, signature, plan, blob, tuple(requirements), "the objects"))
+        parts.append(
+            BuiltSignature(linked.config, signature, plan, blob, tuple(requirements), "the objects")
+        )
     return assemble(parts, linked.blobs)
 
 

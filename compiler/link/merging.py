@@ -27,7 +27,7 @@ from prejit.runtime.format.records import (
 from prejit.sharding.spec import Sharding
 
 
-class Part(NamedTuple):
+class BuiltSignature(NamedTuple):
     """One signature of one variant. `origin` says where it came from, for messages."""
 
     variant: str
@@ -48,7 +48,9 @@ def merge(bundles: Sequence[Bundle], targets: Collection[str] | None = None) -> 
     for bundle in bundles:
         blobs.include(bundle.blobs)
         parts += [
-            Part(v.name, signature, bundle.plan(v, i), v.reports[i], v.requirements, bundle.name)
+            BuiltSignature(
+                v.name, signature, bundle.plan(v, i), v.reports[i], v.requirements, bundle.name
+            )
             for v in bundle.manifest.variants
             if targets is None or v.name in targets
             for i, signature in enumerate(bundle.manifest.signatures)
@@ -56,10 +58,10 @@ def merge(bundles: Sequence[Bundle], targets: Collection[str] | None = None) -> 
     return assemble(parts, blobs)
 
 
-def assemble(parts: Sequence[Part], blobs: Blobs) -> Bundle:
+def assemble(parts: Sequence[BuiltSignature], blobs: Blobs) -> Bundle:
     """Makes the manifest of some parts, in an order that does not depend on theirs."""
     parts = _with_common_signatures(parts, blobs)
-    table: dict[str, dict[tuple[str, Blob], Part]] = {}
+    table: dict[str, dict[tuple[str, Blob], BuiltSignature]] = {}
     for part in parts:
         first = table.setdefault(part.variant, {}).setdefault(part.signature, part)
         if first.plan != part.plan:
@@ -81,7 +83,9 @@ def assemble(parts: Sequence[Part], blobs: Blobs) -> Bundle:
     return Bundle(Manifest(FORMAT, tuple(signatures), tuple(variants)), blobs)
 
 
-def _with_common_signatures(parts: Sequence[Part], blobs: Blobs) -> Sequence[Part]:
+def _with_common_signatures(
+    parts: Sequence[BuiltSignature], blobs: Blobs
+) -> Sequence[BuiltSignature]:
     """If variants have one signature in formats 1 and 2, gives them all the format 1 version."""
     held = {(part.variant, part.signature) for part in parts}
     signatures = {part.signature for part in parts}
@@ -101,7 +105,7 @@ def _in_format_1(signature: Signature) -> Signature:
     return Signature(*signature[:2], *nodes, *leaves)  # type: ignore[arg-type]
 
 
-def _variant(name: str, parts: Sequence[Part], blobs: Blobs) -> Variant:
+def _variant(name: str, parts: Sequence[BuiltSignature], blobs: Blobs) -> Variant:
     kernels = [kernel for part in parts for kernel in part.plan.kernels]
     requirements = (_requirements(t, parts) for t in sorted({kernel.target for kernel in kernels}))
     plans = [codec.encode(part.plan) for part in parts]
@@ -118,7 +122,7 @@ def _variant(name: str, parts: Sequence[Part], blobs: Blobs) -> Variant:
     )
 
 
-def _requirements(target: str, parts: Sequence[Part]) -> Requirements:
+def _requirements(target: str, parts: Sequence[BuiltSignature]) -> Requirements:
     """What all of a variant's kernels for one target need."""
     stated = [(n, part) for part in parts for n in part.requirements if n.target == target]
     toolchains = {n._replace(features=(), handlers=(), libraries=()): p.origin for n, p in stated}

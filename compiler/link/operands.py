@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prejit.compat import jaxlib_runtime
-from prejit.compiler.frontend.program import ExternCall
+from prejit.compiler.frontend.lowering import ExternCall
 from prejit.runtime.calls.dtypes import stored_type, type_text
 from prejit.runtime.calls.parameters import Parameters
 from prejit.runtime.calls.trees import Match, Trees

@@ -8,7 +8,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.frontend.program import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall
+from prejit.compiler.frontend.lowering import EXTERN_ARGUMENTS, EXTERN_CALL, ExternCall
 from prejit.compiler.link import operands
 from prejit.compiler.link.objects import Object, Unit
 from prejit.compiler.link.operands import Wiring

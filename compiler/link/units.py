@@ -7,7 +7,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.frontend.program import Lowering, Piece, ProgramError
+from prejit.compiler.frontend.lowering import Lowering, Piece, ProgramError
 from prejit.compiler.link import constants, locations, symbols
 from prejit.compiler.link.objects import Module, Unit
 from prejit.compiler.target import Target

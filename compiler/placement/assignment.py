@@ -6,7 +6,7 @@ import jax.extend.core
 
 from prejit.compat.jax_jaxprs import Equation, Jaxpr
 from prejit.compiler.config import VirtualDevice
-from prejit.compiler.placement.graph import Graph, Operation, Value
+from prejit.compiler.placement.graph import GraphValue, Operation, ProgramGraph
 
 # fmt: off
 _CHEAP = frozenset({
@@ -19,7 +19,9 @@ _MOST_RECOMPUTED = 32
 _NEEDS_THE_MESH = ("sharding_constraint", "shard_map", "reshard")
 
 
-def assign(graph: Graph, default: VirtualDevice, meshed: VirtualDevice | None = None) -> None:
+def assign(
+    graph: ProgramGraph, default: VirtualDevice, meshed: VirtualDevice | None = None
+) -> None:
     """Sets every operation's device, and makes every output the result of an operation of its own.
 
     An unplaced operation goes to a device that produces its operands or consumes its results,
@@ -61,7 +63,7 @@ def assign(graph: Graph, default: VirtualDevice, meshed: VirtualDevice | None = 
             operation.device = (value.producer and value.producer.device) or homes.get(value, spare)
 
 
-def _find_recomputed(graph: Graph) -> None:
+def _find_recomputed(graph: ProgramGraph) -> None:
     """Marks short chains of cheap operations on constants, such as masks, as `recomputed`."""
     costs: dict[Operation | None, int] = {}
     for operation in graph.operations:
@@ -91,9 +93,9 @@ def _is_sharded(equation: Equation, seen: dict[Jaxpr, bool]) -> bool:
     return equation.primitive.name in _NEEDS_THE_MESH or any(seen[body] for body in bodies)
 
 
-def _own_outputs(graph: Graph, meshed: VirtualDevice | None) -> None:
+def _own_outputs(graph: ProgramGraph, meshed: VirtualDevice | None) -> None:
     """Adds an identity for each output that is an input, a constant or a repeat, or is sharded."""
-    outputs: dict[Value, None] = {}
+    outputs: dict[GraphValue, None] = {}
     for value, sharding in zip(graph.outputs, graph.output_shardings, strict=True):
         owned = value
         if sharding or value in outputs or not value.producer or value.producer.recomputed:
@@ -103,13 +105,13 @@ def _own_outputs(graph: Graph, meshed: VirtualDevice | None) -> None:
     graph.outputs = tuple(outputs)
 
 
-def _is_split(value: Value) -> bool:
+def _is_split(value: GraphValue) -> bool:
     return value.sharding is not None and not value.sharding.is_fully_replicated
 
 
-def _homes(operations: list[Operation]) -> dict[Value, VirtualDevice]:
+def _homes(operations: list[Operation]) -> dict[GraphValue, VirtualDevice]:
     """For each input and constant, the first device that reads it. It costs no transfer there."""
-    homes: dict[Value, VirtualDevice] = {}
+    homes: dict[GraphValue, VirtualDevice] = {}
     for operation in operations:
         for value in operation.operands:
             if operation.device and not value.producer:
@@ -129,8 +131,8 @@ def _consumers(operations: list[Operation]) -> dict[Operation, VirtualDevice]:
 def _nearest(
     operation: Operation,
     consumer: VirtualDevice | None,
-    homes: dict[Value, VirtualDevice],
-    sharded: dict[Value, VirtualDevice],
+    homes: dict[GraphValue, VirtualDevice],
+    sharded: dict[GraphValue, VirtualDevice],
 ) -> VirtualDevice | None:
     """The device that needs the fewest bytes transferred, or None if no operand has a device."""
     spared: collections.Counter[VirtualDevice] = collections.Counter()

@@ -9,15 +9,15 @@ import numpy as np
 
 from prejit.compat import jax_jaxprs
 from prejit.compat.jax_jaxprs import Equation, Jaxpr
-from prejit.compiler.placement.graph import Value
-from prejit.compiler.placement.partition import Stage
+from prejit.compiler.placement.graph import GraphValue
+from prejit.compiler.placement.partition import PlacedStage
 
 # Their other parameters are derivative rules, which do not affect the generated code.
 _ONLY_THE_BODY = ("custom_jvp_call", "custom_vjp_call")
 _MOST_COMPARED = 1 << 20  # Elements.
 
 
-def evaluate(stage: Stage, operands: Sequence[Any]) -> list[Any]:
+def evaluate(stage: PlacedStage, operands: Sequence[Any]) -> list[Any]:
     """Applies a stage's operations to JAX values."""
     held = dict(zip(stage.operands, operands, strict=True))
     for operation in stage.operations:
@@ -40,9 +40,9 @@ class Fingerprints:
         self._numbers: dict[Hashable, int] = {}
         self._jaxprs: dict[Jaxpr, int] = {}
 
-    def of(self, stage: Stage) -> int:
+    def of(self, stage: PlacedStage) -> int:
         """The number of a stage's computation. Its device and its operands' values are ignored."""
-        names: dict[Value, int] = {value: n for n, value in enumerate(stage.operands)}
+        names: dict[GraphValue, int] = {value: n for n, value in enumerate(stage.operands)}
         parts: list[Hashable] = [tuple(_type(value.type) for value in stage.operands)]
         for operation in stage.operations:
             operands = tuple(

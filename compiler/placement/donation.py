@@ -3,16 +3,16 @@
 import collections
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
-from prejit.compiler.placement.graph import Graph, Value
-from prejit.compiler.placement.partition import Stage
+from prejit.compiler.placement.graph import GraphValue, ProgramGraph
+from prejit.compiler.placement.partition import PlacedStage
 
 
 def donations(
-    graph: Graph,
-    stages: Sequence[Stage],
-    donated: Collection[Value],
-    kinds: Mapping[Stage, Hashable],
-) -> dict[Stage, tuple[int, ...]]:
+    graph: ProgramGraph,
+    stages: Sequence[PlacedStage],
+    donated: Collection[GraphValue],
+    kinds: Mapping[PlacedStage, Hashable],
+) -> dict[PlacedStage, tuple[int, ...]]:
     """The positions of the operands that are donated to each stage.
 
     A donated input goes to the last stage that reads it. An intermediate goes to its only reader,
@@ -24,12 +24,12 @@ def donations(
         donated: The inputs that the caller donates.
         kinds: Equal for stages that can share a kernel.
     """
-    readers: dict[Value, list[Stage]] = collections.defaultdict(list)
+    readers: dict[GraphValue, list[PlacedStage]] = collections.defaultdict(list)
     for stage in stages:
         for value in stage.operands:
             readers[value].append(stage)
     outputs = set(graph.outputs)
-    asked: dict[Stage, set[int]] = {}
+    asked: dict[PlacedStage, set[int]] = {}
     common: dict[Hashable, set[int]] = {}
     for stage in stages:
         operands = list(enumerate(stage.operands))
@@ -44,7 +44,7 @@ def donations(
     }
 
 
-def _usable(stage: Stage, positions: Sequence[int]) -> tuple[int, ...]:
+def _usable(stage: PlacedStage, positions: Sequence[int]) -> tuple[int, ...]:
     """The operands that a result of the same type can reuse. Earlier `positions` have priority."""
     room = collections.Counter((value.type.shape, value.type.dtype) for value in stage.results)
     usable = []

@@ -16,7 +16,7 @@ from prejit.compat import jax_jaxprs
 from prejit.compat.jax_jaxprs import Equation, Jaxpr
 from prejit.compiler.config import VirtualDevice
 from prejit.compiler.placement import regions
-from prejit.compiler.placement.graph import Graph, PlacementError, Value
+from prejit.compiler.placement.graph import GraphValue, PlacementError, ProgramGraph
 
 MOST_UNROLLED = 256
 """The most iterations that a loop, together with the loops around it, is unrolled to."""
@@ -54,13 +54,13 @@ class Marks:
         return frozenset([each or own for body in bodies for each in self.inside(body)] or [own])
 
 
-def flatten(jaxpr: Jaxpr, marks: Marks) -> Graph:
+def flatten(jaxpr: Jaxpr, marks: Marks) -> ProgramGraph:
     """The graph of a closed jaxpr.
 
     Raises:
         PlacementError: A loop or a conditional spans devices and cannot be unrolled.
     """
-    graph = Graph(tuple(Value(each) for each in jaxpr.in_avals))
+    graph = ProgramGraph(tuple(GraphValue(each) for each in jaxpr.in_avals))
     graph.outputs = _Flattener(graph, marks).inline(jaxpr, graph.inputs, None, 1)
     graph.output_shardings = (None,) * len(graph.outputs)
     graph.prune()
@@ -68,20 +68,24 @@ def flatten(jaxpr: Jaxpr, marks: Marks) -> Graph:
 
 
 class _Flattener:
-    def __init__(self, graph: Graph, marks: Marks) -> None:
+    def __init__(self, graph: ProgramGraph, marks: Marks) -> None:
         self._graph, self._marks = graph, marks
-        self._constants: dict[tuple[int, Any], Value] = {}
+        self._constants: dict[tuple[int, Any], GraphValue] = {}
 
     def inline(
-        self, closed: Jaxpr, operands: Sequence[Value], around: VirtualDevice | None, repeats: int
-    ) -> tuple[Value, ...]:
+        self,
+        closed: Jaxpr,
+        operands: Sequence[GraphValue],
+        around: VirtualDevice | None,
+        repeats: int,
+    ) -> tuple[GraphValue, ...]:
         """Adds a jaxpr and returns its results. `repeats` is the enclosing loops' trip count."""
         jaxpr, constants = jax_jaxprs.opened(closed)
         values = dict(zip(jaxpr.invars, operands, strict=True))
         for variable, constant in zip(jaxpr.constvars, constants, strict=True):
             values[variable] = self._constant(constant, variable.aval)
 
-        def read(atom: Any) -> Value:
+        def read(atom: Any) -> GraphValue:
             is_literal = isinstance(atom, jax.extend.core.Literal)
             return self._constant(atom.val, atom.aval) if is_literal else values[atom]
 
@@ -90,8 +94,8 @@ class _Flattener:
             values.update(zip(equation.outvars, results, strict=True))
         return tuple(map(read, jaxpr.outvars))
 
-    def _constant(self, constant: Any, aval: Any) -> Value:
-        value = Value(aval, constant=constant)
+    def _constant(self, constant: Any, aval: Any) -> GraphValue:
+        value = GraphValue(aval, constant=constant)
         return (
             value if value.is_literal else self._constants.setdefault((id(constant), aval), value)
         )
@@ -99,10 +103,10 @@ class _Flattener:
     def _add(
         self,
         equation: Equation,
-        operands: tuple[Value, ...],
+        operands: tuple[GraphValue, ...],
         around: VirtualDevice | None,
         repeats: int,
-    ) -> tuple[Value, ...]:
+    ) -> tuple[GraphValue, ...]:
         name, devices = equation.primitive.name, self._marks.of(equation, around)
         named = [device for device in devices if device]
         if len(devices if name in _CALLS else named) <= 1:
@@ -129,8 +133,8 @@ class _Flattener:
         )
 
     def _constrain(
-        self, call: Equation, side: str, values: tuple[Value, ...], own: VirtualDevice | None
-    ) -> tuple[Value, ...]:
+        self, call: Equation, side: str, values: tuple[GraphValue, ...], own: VirtualDevice | None
+    ) -> tuple[GraphValue, ...]:
         """Keeps the shardings of a `jit` that is inlined."""
         constrained = list(values)
         for position, sharding in enumerate(call.params.get(side, ())):
@@ -141,8 +145,12 @@ class _Flattener:
         return tuple(constrained)
 
     def _unroll(
-        self, scan: Equation, operands: tuple[Value, ...], own: VirtualDevice | None, repeats: int
-    ) -> tuple[Value, ...]:
+        self,
+        scan: Equation,
+        operands: tuple[GraphValue, ...],
+        own: VirtualDevice | None,
+        repeats: int,
+    ) -> tuple[GraphValue, ...]:
         body, length = scan.params["jaxpr"], scan.params["length"]
         # Operands are constants, carries, then what is scanned over, which has one more dimension.
         whole = sum(o.type.ndim == i.ndim for o, i in zip(operands, body.in_avals, strict=True))
@@ -152,10 +160,10 @@ class _Flattener:
         fixed, carry = operands[: whole - carried], operands[whole - carried : whole]
         # The index is an operand and not part of the code, so that iterations share their kernels.
         index_type = jax.typeof(np.zeros(1, np.uint32))
-        take = _trace(scan, _take, [Value(index_type), *operands[whole:]]) if length else None
-        rows: list[tuple[Value, ...]] = [()] * length
+        take = _trace(scan, _take, [GraphValue(index_type), *operands[whole:]]) if length else None
+        rows: list[tuple[GraphValue, ...]] = [()] * length
         for step in reversed(range(length)) if scan.params["reverse"] else range(length):
-            index = Value(index_type, constant=np.array([step], np.uint32))
+            index = GraphValue(index_type, constant=np.array([step], np.uint32))
             slices = self.inline(take, (index, *operands[whole:]), None, repeats)
             results = self.inline(body, (*fixed, *carry, *slices), own, repeats)
             carry, rows[step] = results[:carried], results[carried:]
@@ -167,7 +175,7 @@ class _Flattener:
         return (*carry, *stacked)
 
 
-def _trace(source: Equation, function: Any, operands: Sequence[Value]) -> Jaxpr:
+def _trace(source: Equation, function: Any, operands: Sequence[GraphValue]) -> Jaxpr:
     """Traces a function that replaces part of `source`, and gives it that source line."""
 
     def located(*arrays: Any) -> Any:

@@ -14,7 +14,7 @@ class PlacementError(Error):
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class GraphValue:
     """An input, a constant, or the result of an operation.
 
     Attributes:
@@ -55,9 +55,9 @@ class Operation:
     """
 
     equation: Any
-    operands: tuple[Value, ...]
+    operands: tuple[GraphValue, ...]
     device: VirtualDevice | None
-    results: tuple[Value, ...] = ()
+    results: tuple[GraphValue, ...] = ()
     recomputed: bool = False
 
     @property
@@ -71,7 +71,7 @@ class Operation:
 
 
 @dataclass
-class Graph:
+class ProgramGraph:
     """A program.
 
     Attributes:
@@ -81,18 +81,18 @@ class Graph:
         output_shardings: The `NamedSharding` that each output is to have, or None.
     """
 
-    inputs: tuple[Value, ...]
+    inputs: tuple[GraphValue, ...]
     operations: list[Operation] = field(default_factory=list)
-    outputs: tuple[Value, ...] = ()
+    outputs: tuple[GraphValue, ...] = ()
     output_shardings: tuple[Any, ...] = ()
 
     def add(
-        self, equation: Any, operands: tuple[Value, ...], device: VirtualDevice | None
+        self, equation: Any, operands: tuple[GraphValue, ...], device: VirtualDevice | None
     ) -> Operation:
         """Appends an operation."""
         operation = Operation(equation, operands, device)
         types = [v.aval for v in equation.outvars] if equation else [operands[0].type]
-        operation.results = tuple(Value(each, operation) for each in types)
+        operation.results = tuple(GraphValue(each, operation) for each in types)
         self.operations.append(operation)
         return operation
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from prejit.compat import jax_jaxprs
 from prejit.compiler.config import VirtualDevice
-from prejit.compiler.placement.graph import Graph, Operation, PlacementError, Value
+from prejit.compiler.placement.graph import GraphValue, Operation, PlacementError, ProgramGraph
 
 Consumers = dict[Operation, list[Operation]]
 
@@ -15,7 +15,7 @@ _BEAM = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class PlacedStage:
     """Work that runs as one kernel.
 
     Attributes:
@@ -27,11 +27,11 @@ class Stage:
 
     device: VirtualDevice
     operations: tuple[Operation, ...]
-    operands: tuple[Value, ...]
-    results: tuple[Value, ...]
+    operands: tuple[GraphValue, ...]
+    results: tuple[GraphValue, ...]
 
 
-def partition(graph: Graph) -> list[Stage]:
+def partition(graph: ProgramGraph) -> list[PlacedStage]:
     """The stages of a graph whose operations all have devices, in the order to launch them.
 
     Raises:
@@ -159,7 +159,7 @@ def _has_effects(operation: Operation) -> bool:
     return bool(operation.equation and operation.equation.effects)
 
 
-def _check_crossing(value: Value, reader: Operation) -> None:
+def _check_crossing(value: GraphValue, reader: Operation) -> None:
     if not jax_jaxprs.is_array_type(value.type):
         raise PlacementError(
             f"{jax_jaxprs.source_line(reader.equation)}: {reader.name} on {reader.device} uses a "
@@ -168,9 +168,9 @@ def _check_crossing(value: Value, reader: Operation) -> None:
         )
 
 
-def _stage(group: Sequence[Operation], needed: set[Value]) -> Stage:
+def _stage(group: Sequence[Operation], needed: set[GraphValue]) -> PlacedStage:
     included: dict[Operation, None] = {}
-    operands: dict[Value, None] = {}
+    operands: dict[GraphValue, None] = {}
 
     def include(operation: Operation) -> None:
         for value in operation.operands:
@@ -186,19 +186,19 @@ def _stage(group: Sequence[Operation], needed: set[Value]) -> Stage:
         include(operation)
     results = (value for operation in group for value in operation.results if value in needed)
     assert group[0].device is not None
-    return Stage(group[0].device, tuple(included), tuple(operands), tuple(results))
+    return PlacedStage(group[0].device, tuple(included), tuple(operands), tuple(results))
 
 
-def _in_signature_order(stage: Stage, graph: Graph) -> Stage:
+def _in_signature_order(stage: PlacedStage, graph: ProgramGraph) -> PlacedStage:
     """Orders a lone stage's operands and results like the signature's, so calls are direct."""
     positions = {value: position for position, value in enumerate(graph.inputs)}
     operands = sorted(stage.operands, key=lambda value: positions.get(value, -1))
-    return Stage(stage.device, stage.operations, tuple(operands), graph.outputs)
+    return PlacedStage(stage.device, stage.operations, tuple(operands), graph.outputs)
 
 
-def _by_depth(stages: Iterable[Stage]) -> list[Stage]:
+def _by_depth(stages: Iterable[PlacedStage]) -> list[PlacedStage]:
     """Sorts stages by dependency depth, because one that waits can delay the launches after it."""
-    made_at: dict[Value, int] = {}
+    made_at: dict[GraphValue, int] = {}
     depths = {}
     for stage in stages:
         depths[stage] = 1 + max((made_at.get(value, 0) for value in stage.operands), default=0)

@@ -10,10 +10,10 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
 from prejit.compat import jax_jaxprs
-from prejit.compiler.placement.graph import Graph, Value
+from prejit.compiler.placement.graph import GraphValue, ProgramGraph
 
 
-def edge_specs(graph: Graph) -> dict[Value, jax.P]:
+def edge_specs(graph: ProgramGraph) -> dict[GraphValue, jax.P]:
     """A `PartitionSpec` for each value that need not be replicated as it enters or leaves a stage.
 
     Stages are compiled separately, so XLA cannot propagate shardings between them. A value gets the
@@ -42,7 +42,7 @@ def edge_specs(graph: Graph) -> dict[Value, jax.P]:
     return specs
 
 
-def _inherited(value: Value, operand: Value, spec: jax.P) -> jax.P:
+def _inherited(value: GraphValue, operand: GraphValue, spec: jax.P) -> jax.P:
     entries = []
     for own, other, entry in zip(value.type.shape, operand.type.shape, spec, strict=False):
         if own != other:
@@ -51,7 +51,7 @@ def _inherited(value: Value, operand: Value, spec: jax.P) -> jax.P:
     return jax.P(*entries)
 
 
-def fitted(value: Value, spec: jax.P | None, *meshes: AbstractMesh) -> jax.P:
+def fitted(value: GraphValue, spec: jax.P | None, *meshes: AbstractMesh) -> jax.P:
     """The spec, without the entries that do not divide the value evenly on every mesh."""
     if meshes[0].explicit_axes:
         return value.type.sharding.spec  # type: ignore[no-any-return]

@@ -8,7 +8,7 @@ import pytest
 
 import prejit
 from prejit.reports import grid, plain, text
-from prejit.reports.arrays import Array
+from prejit.reports.arrays import PlacedArray
 from prejit.reports.study import study
 from prejit.sharding import Mesh, Sharding
 from tests.reports import programs
@@ -51,7 +51,7 @@ def test_long_pytrees_fold_until_asked(good):
 
 
 def test_a_list_that_does_not_fold_keeps_its_largest():
-    arrays = [Array("argument", "k" * (n + 1), (n + 1,), "int8") for n in range(50)]
+    arrays = [PlacedArray("argument", "k" * (n + 1), (n + 1,), "int8") for n in range(50)]
     table = text.array_table(arrays, built=False)
     assert ("int8[50]" in table, "int8[10]" in table) == (True, False)
     assert "and 10 smaller arrays" in table
@@ -116,7 +116,7 @@ def test_the_grid_shows_who_holds_each_tile(good):
 def test_a_large_grid_of_three_dimensions_is_abridged():
     mesh = Mesh((("a", 2), ("b", 16), ("c", 16)))
     sharding = Sharding.from_spec(mesh, (("a",), ("b",), ("c",)))
-    lines = grid.draw(Array("argument", "x", (2, 32, 16), "int8", sharding)).splitlines()
+    lines = grid.draw(PlacedArray("argument", "x", (2, 32, 16), "int8", sharding)).splitlines()
     assert len(lines) < 20
     assert re.fullmatch(r"1:2, 30:32 \|\s*496\s*\|.*\|\s*511\s*\|", lines[-2])
 
@@ -157,8 +157,8 @@ def test_an_object(tmp_path):
 
 def test_names_cannot_steer_the_terminal(hostile):
     assert text.describe(study(hostile)).replace("\n", "").isprintable()
-    assert Array("argument", "\x1b[2J", (), "int8").path not in text.array_table(
-        [Array("argument", "\x1b[2J", (), "int8")]
+    assert PlacedArray("argument", "\x1b[2J", (), "int8").path not in text.array_table(
+        [PlacedArray("argument", "\x1b[2J", (), "int8")]
     )
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 
 import prejit
-from prejit.compiler.frontend.program import Piece
+from prejit.compiler.frontend.lowering import Piece
 
 HOSTILE = "<img src=x onerror=document.title=1>\"'&\x1b[2J"
 

@@ -9,7 +9,7 @@ import pytest
 
 from prejit import VirtualDevice
 from prejit.compiler.placement.assignment import assign
-from prejit.compiler.placement.graph import Graph, Value
+from prejit.compiler.placement.graph import GraphValue, ProgramGraph
 from prejit.compiler.placement.partition import partition
 
 SCALAR = jax.core.ShapedArray((), "float32")
@@ -19,7 +19,7 @@ EQUATION = SimpleNamespace(
 
 
 def random_graph(seed, size, indices):
-    rng, graph = random.Random(seed), Graph((Value(SCALAR),))
+    rng, graph = random.Random(seed), ProgramGraph((GraphValue(SCALAR),))
     values = list(graph.inputs)
     for _ in range(size):
         operands = tuple(rng.choice([*graph.inputs, *values[-6:]]) for _ in range(2))
