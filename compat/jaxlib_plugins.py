@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.compat import build_options, jaxlib_runtime
+from prejit.compat import build_options, jaxlib_handlers, jaxlib_runtime
 from prejit.compat.jaxlib_runtime import Client, Device, Executable
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Kernel
@@ -61,7 +61,7 @@ def load_cuda_plugin(library: str, package: str) -> None:
         for name, type_id in extension.ffi_types().items():
             xla_client.register_custom_type(name, type_id, platform="CUDA")
         for name, handler in extension.ffi_handlers().items():
-            jaxlib_runtime.register_handler(name, handler, "CUDA")
+            jaxlib_handlers.register_handler(name, handler, "CUDA")
 
 
 def cuda_options() -> dict[str, Any]:

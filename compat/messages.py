@@ -25,6 +25,10 @@ NO_CPU_ROUTINE = r"Failed to materialize symbols"
 NO_CUDNN_ENGINE = r'"algo_id":"-1"'  # In a convolution's configuration.
 NO_SUCH_OPTION = r"No such compile option: '([^']*)'"
 
+# XLA, while it runs.
+LAUNCH_STATUS = r"[A-Z_]+:"
+LOST_HOST = r"(?i)gloo|nccl|connect"
+
 # libtpu, in its errors and its log.
 TPU_ALLOCATION = r"%\);\s*(([\d.]+)([KMGT]?)i?B);[^;]*;[^;]*;\s*(.*)"
 TPU_CODE_LOCATION = r"Suspected Python Code Location:"

@@ -1,10 +1,10 @@
-"""Loads bundles and calls them. It imports neither jax nor the compiler, and compiles nothing.
+"""Loads bundles and native libraries, and calls them. It imports neither jax nor the compiler.
 
     model = runtime.load("model.prejit")
     logits = numpy.asarray(model(params, tokens))
 
-jaxlib and numpy are imported when a name here is first used, so that reading the file format
-(`prejit.runtime.format.bundle`) needs neither.
+numpy is imported when a name here is first used, and jaxlib when a bundle is first loaded. Reading
+the file format (`prejit.runtime.bundle`) needs neither.
 """
 
 from typing import TYPE_CHECKING

@@ -1,19 +1,18 @@
 """`load`, and the model that it returns."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from prejit.errors import UsageError, suggest
+from prejit.runtime.calls.engine import Engine, SignatureInfo
 from prejit.runtime.calls.entry import Entry
-from prejit.runtime.calls.overload import Overload, SignatureInfo
-from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.format.bundle import Bundle
-from prejit.runtime.format.records import Variant
-from prejit.runtime.io.files import StrPath
-from prejit.runtime.pjrt import selection
-from prejit.runtime.pjrt.executor import Library
+from prejit.runtime.io.files import StrPath, is_library, path_text
+
+if TYPE_CHECKING:
+    from prejit.runtime.format.bundle import Bundle
 
 
 class UnknownEntryError(ArgumentError, KeyError):
@@ -38,23 +37,21 @@ class _NoneChosen:
 
 
 class Model:
-    """One variant of a bundle, ready to call. `model[name]` is an entry point.
+    """A bundle or a native library, ready to call. `model[name]` is an entry point.
 
     A model with one entry point is also that entry point. Where there are several signatures, each
     one's machine code is loaded at its first call, so those that are never called cost nothing.
 
     Attributes:
-        target: The canonical name of the variant.
+        target: The canonical name of the bundle's variant, or of the library's CPU level.
         entry_points: The names of the entry points.
-        devices: The devices that it runs on.
+        devices: The devices that it runs on. A library has none.
     """
 
-    def __init__(self, library: Library, variant: Variant) -> None:
-        self.target = variant.name
-        self.entry_points = library.bundle.entry_points
-        self.devices = tuple(dict.fromkeys(d for own in library.devices.values() for d in own))
-        self._library: Library | None = library
-        self._variant = variant
+    def __init__(self, engine: Engine) -> None:
+        self.target, self.devices = engine.target, engine.devices
+        self.entry_points = tuple(dict.fromkeys(engine.entries))
+        self._engine: Engine | None = engine
         self._entries: dict[str, Entry] = {}
         names = self.entry_points
         self._only: Any = self[names[0]] if len(names) == 1 else _NoneChosen(names)
@@ -68,13 +65,9 @@ class Model:
                 f"The bundle has: {', '.join(self.entry_points)}."
             )
         # No lock, which a fork could leave held. Threads that race all get the first one's entry.
-        library = self._library
-        listed = enumerate(library.bundle.manifest.signatures) if library else ()
-        overloads = [
-            Overload(library, self._variant, index)
-            for index, (entry, _) in listed
-            if library and entry == name
-        ]
+        overloads = []
+        if engine := self._engine:
+            overloads = [engine.overload(n) for n, own in enumerate(engine.entries) if own == name]
         return self._entries.setdefault(name, Entry(name, overloads))
 
     def __iter__(self) -> Iterator[str]:
@@ -98,7 +91,7 @@ class Model:
 
     def close(self) -> None:
         """Frees the code and the constants now. Results stay valid."""
-        self._library = None
+        self._engine = None
         for entry in list(self._entries.values()):
             entry.close()
 
@@ -113,38 +106,44 @@ class Model:
 
 
 def load(
-    bundle: StrPath | Bundle,
+    bundle: "StrPath | Bundle",
     *,
     target: object = None,
     devices: Sequence[Any] | None = None,
     warm_up: bool = False,
     map_constants: bool = False,
+    threads: int | None = None,
 ) -> Model:
-    """Loads the best variant of a bundle that this machine can run.
+    """Loads a native library, or the best variant of a bundle that this machine can run.
 
     Args:
-        bundle: The path of a file, or what `prejit.build` returned.
+        bundle: The path of a bundle or of a `.so`, or what `prejit.build` returned.
         target: Forces a variant, by its name or the start of it, such as `cpu`.
         devices: The ids or `jax.Device`s to run on, in place of the first ones.
         warm_up: Loads all of the code and runs it once on zeros, before returning.
         map_constants: Reads large constants from the file, so that processes share them. The file
             must then be replaced only by renaming, as a shared library must.
+        threads: How many threads each call of a native library may use. By default, every core.
 
     Raises:
-        DamagedError: The file is not a whole bundle.
+        DamagedError: The file is not a whole bundle or library.
         IncompatibleError: No variant can run here.
         ClusterError: The hosts of the run did not all load this bundle.
     """
-    opened = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
-    if devices is not None and not isinstance(devices, Iterable):
-        raise UsageError(f"devices is {devices!r}. Give a list of ids or of jax.Devices.")
-    chosen = None if devices is None else list(devices)
-    variant = selection.choose(opened, target, chosen)
-    opened = opened.holding(variant, map_constants)
-    if any(needs.hosts > 1 for needs in variant.requirements):
-        cluster.agree(opened, variant)
-    model = Model(Library(opened, selection.acquire(variant, chosen)), variant)
-    if len(opened.manifest.signatures) == 1:
+    if isinstance(bundle, str | os.PathLike) and is_library(path := path_text(bundle)):
+        from prejit.runtime.native import engine as native
+
+        if devices is not None:
+            raise UsageError(f"{path} is a native library, which has no devices. Use threads=.")
+        engine = native.open_engine(path, target, threads, map_constants)
+    else:
+        if threads is not None:
+            raise UsageError("threads= is for native libraries. Leave it out for a bundle.")
+        from prejit.runtime.pjrt import engine as pjrt
+
+        engine = pjrt.open_engine(bundle, target, devices, map_constants)
+    model = Model(engine)
+    if len(engine.entries) == 1:
         model[model.entry_points[0]].load()
     for name in model if warm_up else ():
         model[name].warm_up()

@@ -1,7 +1,6 @@
 """Describes JAX's pytrees and abstract values as the plain records of a signature."""
 
 import collections
-import enum
 import functools
 import inspect
 import itertools
@@ -11,11 +10,11 @@ from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from prejit.compiler.frontend.lowering import ProgramError
 from prejit.errors import BuildWarning
 from prejit.runtime.calls import dtypes
+from prejit.runtime.calls.nodes import plain_key
 from prejit.runtime.calls.trees import MAX_DEPTH
 from prejit.runtime.format import archive, codec
 from prejit.runtime.format.records import Leaf, Node, Parameter, Part, Signature
@@ -250,20 +249,13 @@ def _is_named_tuple(value: object) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
 
 
-def _plain_key(key: Any) -> Any:
-    """The number or string that a dictionary takes for the same key, if there is one."""
-    if isinstance(key, enum.Enum) and isinstance(key, int | str):
-        return key.value
-    return key.item() if isinstance(key, np.generic) else key
-
-
 def _node(tree: Any, keys: Sequence[Any], static: Any) -> Node:
     size, name = len(keys), type(tree).__name__
     kind = _KINDS.get(type(tree))
     if kind in ("none", "tuple", "list"):
         return Node(kind, size)
     if kind is not None:
-        plain = [_plain_key(key.key) for key in keys]
+        plain = [plain_key(key.key) for key in keys]
         if all(type(key) in (str, bool, int, float, type(None)) for key in plain):
             return Node(kind, size, tuple(plain))
         return Node(kind, size, tuple(repr(key.key) for key in keys), label="repr")

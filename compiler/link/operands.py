@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.compat import jaxlib_runtime
 from prejit.compiler.frontend.lowering import ExternCall
 from prejit.runtime.calls.dtypes import stored_type, type_text
+from prejit.runtime.calls.nodes import flatten
 from prejit.runtime.calls.parameters import Parameters
 from prejit.runtime.calls.trees import Match, Trees
 from prejit.runtime.errors import ArgumentError
@@ -85,7 +85,7 @@ def _arguments(
         bound = Parameters(theirs).bind(args, kwargs, lambda found: _checked(found, inputs, True))
         return bound.values, bound.warning
     except ArgumentError as error:
-        flat = jaxlib_runtime.tree_registry().flatten((args, kwargs))[0]
+        flat = flatten((args, kwargs))
         nodes = call.signature.arguments, theirs.signature.arguments
         found, warning = _flattened(
             flat, inputs, nodes, call.sorted_arguments and not kwargs, error

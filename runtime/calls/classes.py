@@ -8,11 +8,11 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.compat import jaxlib_runtime
-from prejit.runtime.calls import stand_ins, trees
+from prejit.compat import jax_state
+from prejit.runtime.calls import nodes, stand_ins, trees
 from prejit.runtime.calls.stand_ins import StandIn
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.format.records import Node, Part
+from prejit.runtime.format.signature import Node, Part
 from prejit.runtime.statics import origins, reconstruction
 from prejit.runtime.statics.fingerprints import Difference, Fingerprint, difference, show
 from prejit.runtime.statics.introspection import has_methods
@@ -102,10 +102,8 @@ class Classes:
             return tuple.__new__(cls, children) if getattr(cls, "_fields", 0) == node.keys else None
         try:
             static = reconstruction.revive_or_keep(self.stored(node.value), proved)
-            real = trees.join((cls, static), children)
-            if self._compare(
-                node.value, jaxlib_runtime.tree_registry().flatten_one_level(real)[1], proved
-            ):
+            real = nodes.joiner(cls, static, len(children))(children)
+            if not (parts := nodes.split(real)) or self._compare(node.value, parts[1], proved):
                 return None
         except Exception:  # It is not registered here, or no longer takes what was stored.
             return None
@@ -191,7 +189,7 @@ def _is_reordered(node: Node, value: Any) -> bool:
     """Whether a class has the fields that it had at the build, but flattens them otherwise."""
     if node.kind != "object" or len(node.keys) < 2:
         return False
-    children, _ = jaxlib_runtime.tree_registry().flatten_one_level_with_keys(value)
+    children, _ = jax_state.tree_registry().flatten_one_level_with_keys(value)
     keys = tuple(getattr(key, "name", getattr(key, "key", None)) for key, _ in children)
     return keys != node.keys and set(keys) == set(node.keys)
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from prejit.runtime.calls import dtypes
-from prejit.sharding.spec import Shape
 
 CPU, CUDA = 1, 2
 """DLPack's device types."""
@@ -61,7 +60,7 @@ class _Capsule:
         return array.view(dtypes.numpy_dtype(self.extended)) if self.extended else array
 
 
-def read_capsule(capsule: Any, shape: Shape, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+def read_capsule(capsule: Any, shape: dtypes.Shape, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """A read-only view of a capsule whose type is known."""
     array = _Capsule(capsule).read().view(dtype).reshape(shape)
     array.flags.writeable = False

@@ -1,13 +1,15 @@
 """The dtypes that a bundle names."""
 
+import contextlib
 import functools
 from typing import Any
 
 import numpy as np
 
 from prejit.runtime.errors import IncompatibleError
-from prejit.runtime.format.records import Leaf
-from prejit.sharding.spec import Shape
+from prejit.runtime.format.signature import Leaf
+
+Shape = tuple[int, ...]
 
 FLOAT0 = np.dtype([("float0", "V0")])
 """JAX's type for the gradient of an integer. The code has `bool` in its place."""
@@ -21,10 +23,12 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "float0":
         return FLOAT0
     if name not in np.sctypeDict:
-        import ml_dtypes  # noqa: F401  Teaches numpy its names.
+        with contextlib.suppress(ImportError):
+            import ml_dtypes  # noqa: F401  Teaches numpy its names.
     if name not in np.sctypeDict or name.startswith("object"):
         raise IncompatibleError(
-            f"The bundle uses the dtype {name[:40]!r}, which is unknown here. Upgrade ml_dtypes."
+            f"The model uses the dtype {name[:40]!r}, which is unknown here. Run pip install "
+            "--upgrade ml_dtypes."
         )
     return np.dtype(name)
 

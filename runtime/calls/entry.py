@@ -1,49 +1,63 @@
-"""An entry point: picks a signature for each call, and keeps repeated calls out of Python."""
+"""An entry point: picks a signature for each call, and has an engine run it.
+
+A call takes one of two routes. The first of its kind is checked in full, which is where every error
+comes from. Later ones go through its replay, which gives up on any call that it is not sure of.
+"""
 
 import contextlib
-import functools
-import operator
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from prejit.compat import jaxlib_runtime
-from prejit.runtime.calls import leaves
-from prejit.runtime.calls.overload import Overload, SignatureInfo
+import numpy as np
+
+from prejit.runtime.calls import dtypes, leaves, replay
+from prejit.runtime.calls.engine import Overload, SignatureInfo
 from prejit.runtime.calls.parameters import Call, CallWarning
+from prejit.runtime.calls.replay import MISS, Replay
 from prejit.runtime.calls.trees import Match, Tree
-from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.format.records import Leaf
-from prejit.runtime.pjrt.repeater import Made, Repeater
+from prejit.runtime.format.signature import Leaf
+
+MAX_REPLAYS = 16
+"""How many kinds of call an entry point remembers, beyond one for each signature."""
 
 T = TypeVar("T")
 
 
 class Entry:
-    """A function in a loaded bundle. Call it as the original was called. Threads may share it.
+    """A function of a loaded model. Call it as the original was called. Threads may share it.
 
-    A call returns as soon as the work is launched, and its results stay on their devices until
-    they are read. As with `jax.jit`, do not change a numpy argument before that work is done.
+    A call of a bundle returns as soon as the work is launched. As with `jax.jit`, do not change a
+    numpy argument before that work is done. A call of a native library returns when it is done.
 
     Attributes:
         name: The entry point's name.
-        call: What calling the entry does, for now. It changes as calls show what they need.
     """
-
-    call: Callable[..., Any]
 
     def __init__(self, name: str, overloads: Sequence[Overload], bound: Sequence[Any] = ()) -> None:
         self.name = name
         self._overloads = list(overloads)
         self._bound = tuple(bound)
         self._derived: weakref.WeakSet[Entry] = weakref.WeakSet()
-        self._forget_calls()
+        self._replays: list[
+            Replay
+        ] = []  # The latest first. Threads replace it, and never change it.
+        self._epoch = overloads[0].epoch() if bound else None
 
-    # A property, so that no Python frame stands between the caller and the dispatcher.
-    __call__: Callable[..., Any] = property(operator.attrgetter("call"))  # type: ignore[assignment]
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the function."""
+        replays = self._replays
+        for known in replays:
+            if (result := known.call(args, kwargs)) is not MISS:
+                if known is not replays[0]:
+                    self._remember(known)
+                return result
+        return self._checked_call(args, kwargs)
+
+    call = __call__
 
     @property
     def signatures(self) -> tuple[SignatureInfo, ...]:
@@ -71,7 +85,7 @@ class Entry:
 
         overload, (tree, match, values, inputs) = min(self._fitting(check), key=distance)
         weak = map(leaves.is_weak, match.leaves, inputs)
-        with self._in_our_words():
+        with self._naming_errors():
             placed = list(map(overload.put, values, tree.leaves, weak))
         return match.build(tree, iter(placed), is_argument=True)
 
@@ -101,93 +115,64 @@ class Entry:
     def call_flat(self, leaves: Sequence[Any], signature: int = 0) -> list[Any]:
         """Runs one of `signatures` on a value for each input. Returns one for each output."""
         overload = self._open()[signature]
-        with self._in_our_words():
-            values = overload.check(leaves, weakness=False)
-            return overload.executor.finish(overload.run(values)[1])
+        with self._naming_errors():
+            return overload.run(overload.check(leaves, weakness=False))
 
     def load(self) -> None:
         """Loads the code of every signature now, and not at its first call."""
         for overload in self._open():
-            _ = overload.executor
+            overload.load()
 
     def warm_up(self) -> None:
         """Loads every signature and runs it on zeros, so that the first call is like the rest."""
-        with self._in_our_words():
-            for overload in self._open():
-                for output in overload.run(overload.samples())[1]:
+        for overload in self._open():
+            zeros = [np.zeros(*dtypes.stored_type(leaf)) for leaf in overload.signature.inputs]
+            for output in overload.run(zeros):
+                if hasattr(output, "block_until_ready"):
                     output.block_until_ready()
 
     def reset(self) -> None:
-        """Starts afresh, to suit a process that has since imported jax, or is a forked child."""
-        self._forget_calls()
+        """Starts afresh. A call does this if jax has since been imported, or in a forked child."""
+        self._replays = []
         if self._overloads:  # In a child, bound arrays move to its own client, without a copy.
+            epoch = self._overloads[0].epoch()
             self._bound = tuple(self.put(value, at) for at, value in enumerate(self._bound))
+            self._epoch = epoch
 
     def close(self) -> None:
         """Lets go of the code and of bound arguments."""
-        for entry in self._derived:
+        for entry in list(self._derived):
             entry.close()
-        self._overloads, self._bound = [], ()
-        for repeater in (self._repeater, *(route.repeater for route in self._routes)):
-            repeater.forget()
-        self._forget_calls()
+        self._overloads, self._bound, self._replays = [], (), []
 
     def __repr__(self) -> str:
         return f"Entry({self.name!r}, {len(self._overloads)} signature(s))"
 
-    def _forget_calls(self) -> None:
-        self._routes: list[Any] = []
-        switch = functools.partial(setattr, self, "call")
-        self._repeater = Repeater(
-            self.name, self._overloads, self._first_call, self._explain, switch
-        )
-
-    def _first_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Made:
-        """A call of a kind that the entry's own dispatcher does not know."""
-        made = self._full_call(args, kwargs)
-        if not made.call.repeats or not made.overload.trees.has_statics:
-            return made
-        from prejit.runtime.pjrt import routes
-
-        if not self._routes and not routes.is_needed(made):
-            return made
-        route = routes.Route((args, kwargs), made.call.is_array)
-        route.repeater = Repeater(
-            self.name,
-            self._overloads,
-            lambda arrays, _: routes.packed(self._full_call(*route.arguments(arrays))),
-            lambda error, arrays, _: self._explain(error, *route.arguments(arrays)),
-            functools.partial(setattr, route, "call"),
-        )
-        self._routes = [route, *self._routes[: routes.MAX_ROUTES - 1]]
-        self.call = routes.router(self._routes, self._repeater.call_safely)
-        return made._replace(call=made.call._replace(repeats=False))
-
-    def _full_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Made:
-        if self._repeater.is_stale:
+    def _checked_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if self._open()[0].epoch() != self._epoch:
             self.reset()
-        with self._in_our_words():
-            overload, call = self._choose(args, kwargs)
-            if call.warning:
-                warnings.warn(f"{self.name}: {call.warning}", CallWarning, _caller_level())
-            given = overload.place(call.values)
-            donated = overload.kinds_of_donated(given)
-            outputs = overload.executor.run(given)
-        finished = overload.executor.finish(outputs)
-        result = call.match.build(overload.trees.results, iter(finished))
-        return Made(overload, call, given, donated, outputs, finished, result)
+        overload, call = self._choose(args, kwargs)
+        if call.warning:
+            warnings.warn(f"{self.name}: {call.warning}", CallWarning, _caller_level())
+        with self._naming_errors():
+            outputs = overload.run(call.values, overload.flipped_results(call.match.leaves))
+        result = call.match.build(overload.trees.results, iter(outputs))
+        if call.repeats:
+            rivals = [each for each in self._overloads if each is not overload]
+            if new := replay.record(overload, rivals, call, (args, kwargs), outputs, result):
+                self._remember(new)
+        return result
 
-    def _explain(self, error: Exception, args: Sequence[Any], kwargs: dict[str, Any]) -> Exception:
-        """Nothing has run, so the full checks can look for the argument that XLA refused."""
-        with self._in_our_words():
-            overload, call = self._choose(args, kwargs)
-            overload.place(call.values)
-        return cluster.explain(error)
+    def _remember(self, latest: Replay) -> None:
+        others = [each for each in self._replays if each is not latest]
+        self._replays = [latest, *others][: MAX_REPLAYS + len(self._overloads)]
+        if not self._overloads:  # Another thread has closed it meanwhile.
+            self._replays = []
 
     def _choose(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Overload, Call]:
         """The signature that a call fits best."""
-        whole, bound = (*self._bound, *args), len(self._bound)
-        fitting = self._fitting(lambda each: each.parameters.bind(whole, kwargs, each.check, bound))
+        whole = (*self._bound, *args)
+        fitting = self._fitting(lambda each: each.parameters.bind(whole, kwargs, each.check))
         if len(fitting) == 1:
             return fitting[0]
         distances = [overload.distance(call) for overload, call in fitting]
@@ -219,15 +204,12 @@ class Entry:
         return self._overloads
 
     @contextlib.contextmanager
-    def _in_our_words(self) -> Iterator[None]:
-        """Puts this entry point's name in front of errors, and turns XLA's into prejit's."""
+    def _naming_errors(self) -> Iterator[None]:
+        """Puts this entry point's name in front of argument errors."""
         try:
             yield
         except ArgumentError as error:
-            named = str(error).startswith(f"{self.name}: ")
-            raise error if named else ArgumentError(f"{self.name}: {error}") from None
-        except jaxlib_runtime.XlaError as error:
-            raise cluster.explain(error) from None
+            raise ArgumentError(f"{self.name}: {error}") from None
 
 
 def _caller_level() -> int:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from prejit.compat import jaxlib_runtime
-from prejit.compat.jaxlib_runtime import Array, Host
+from prejit.compat import jax_state
 from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.format.records import Leaf
-from prejit.runtime.pjrt.placing import Index, Placement
+from prejit.runtime.format.signature import Leaf
+
+Host = np.ndarray[Any, Any]
+Index = tuple[slice, ...]
 
 _SCALARS = (bool, int, float, complex)
 _NARROWED = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
@@ -29,11 +30,11 @@ def checked(value: Any, leaf: Leaf, narrows: bool = False) -> Any:
         ArgumentError: It has another type. The message starts with the leaf's path.
     """
     shape, dtype = dtypes.stored_type(leaf)
-    if type(value) is not jaxlib_runtime.ArrayType and type(value) is not np.ndarray:
+    if type(value) is not np.ndarray and not jax_state.is_array(value):
         if callable(value) and not hasattr(value, "shape"):
             return value
         value = _as_array(value, leaf, dtype)
-    if type(value) is jaxlib_runtime.ArrayType:
+    if jax_state.is_array(value):
         if value.is_deleted():
             raise ArgumentError(
                 f"argument {leaf.path} was donated to an earlier call, or deleted. Pass that "
@@ -42,6 +43,8 @@ def checked(value: Any, leaf: Leaf, narrows: bool = False) -> Any:
         found = value.aval
     else:
         found = value = _native_order(value)
+        if value.dtype == dtype and value.shape == shape:
+            return value
         if narrows and value.shape == shape and _NARROWED.get(value.dtype.name) == leaf.dtype:
             return value.astype(dtype)
     if found.shape != shape or found.dtype != dtype:
@@ -51,7 +54,7 @@ def checked(value: Any, leaf: Leaf, narrows: bool = False) -> Any:
 
 def is_weak(value: Any, leaf: Leaf) -> bool:
     """Whether JAX would give a value a weak type. A callback has whichever the leaf has."""
-    if type(value) is jaxlib_runtime.ArrayType:
+    if jax_state.is_array(value):
         return bool(value.aval.weak_type)
     if isinstance(value, np.ndarray | np.generic):
         return bool(getattr(value, "weak_type", False))
@@ -77,29 +80,20 @@ def check_weakness(value: Any, leaf: Leaf) -> None:
 
 def distance(value: Any, leaf: Leaf) -> int:
     """How far a value that fits a leaf is from having just its type. The nearest signature wins."""
-    if isinstance(value, np.ndarray | np.generic):
-        is_converted = value.dtype.name in _NARROWED and value.dtype.name != leaf.dtype
-    elif isinstance(value, _SCALARS):
-        dtype = dtypes.stored_type(leaf)[1]
-        is_narrow = dtype.kind != "b" and dtype.itemsize < 4
-        is_converted = is_narrow or dtype.kind != np.asarray(value).dtype.kind
-    else:
-        is_converted = False
-    return 2 * is_converted + (is_weak(value, leaf) != leaf.weak_type)
+    is_narrowed = (
+        isinstance(value, np.ndarray | np.generic)
+        and value.dtype.name in _NARROWED
+        and value.dtype.name != leaf.dtype
+    )
+    return 2 * (is_narrowed or is_rounded(value, leaf)) + (is_weak(value, leaf) != leaf.weak_type)
 
 
-def place(value: Any, leaf: Leaf, placement: Placement, copy: bool = False) -> Array:
-    """Puts a value that `checked` returned on its devices."""
-    if type(value) is jaxlib_runtime.ArrayType:
-        try:
-            return placement.from_devices(value)
-        except ArgumentError as error:
-            raise ArgumentError(f"argument {leaf.path} has another sharding. {error}") from None
-    if callable(value):
-        return placement.from_callback(_checking(value, leaf, placement))
-    if value.dtype == dtypes.FLOAT0:
-        value = np.zeros(value.shape, placement.dtype)
-    return placement.from_host(value, copy)
+def is_rounded(value: Any, leaf: Leaf) -> bool:
+    """Whether a value is a Python number, and the leaf's dtype is narrow or of another kind."""
+    if isinstance(value, np.generic) or not isinstance(value, _SCALARS):
+        return False
+    dtype = dtypes.stored_type(leaf)[1]
+    return (dtype.kind != "b" and dtype.itemsize < 4) or dtype.kind != np.asarray(value).dtype.kind
 
 
 def _native_order(host: Host) -> Host:
@@ -113,11 +107,11 @@ def _as_array(value: Any, leaf: Leaf, dtype: np.dtype[Any]) -> Any:
         return np.asarray(value)
     if isinstance(value, _SCALARS):
         return _scalar(value, leaf, dtype)
-    if (key := jaxlib_runtime.key_data(value)) is not None:
+    if (key := jax_state.key_data(value)) is not None:
         if key[1] != dtypes.key_implementation(leaf):
             raise _mismatch(leaf, value.shape, f"key<{key[1]}>")
         return key[0]
-    jax = jaxlib_runtime.loaded_jax()
+    jax = jax_state.loaded_jax()
     if jax and isinstance(value, jax.core.Tracer):
         raise ArgumentError(
             f"argument {leaf.path} is a tracer, and machine code cannot be traced. Call the "
@@ -177,10 +171,11 @@ def _mismatch(leaf: Leaf, shape: tuple[int, ...], dtype: object) -> ArgumentErro
     )
 
 
-def _checking(
-    callback: Callable[[Index], Any], leaf: Leaf, placement: Placement
+def checked_callback(
+    callback: Callable[[Index], Any], leaf: Leaf, shape: dtypes.Shape, dtype: np.dtype[Any]
 ) -> Callable[[Index], Host]:
-    expected = placement.dtype, placement.sharding.shard_shape(placement.shape)
+    """The callback for a leaf, refusing any shard that has another shape or dtype."""
+    expected = dtype, shape
 
     def read(index: Index) -> Host:
         shard = _native_order(np.asarray(callback(index)))

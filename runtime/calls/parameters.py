@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.runtime.calls.trees import Match, Tree, Trees
+from prejit.runtime.calls.trees import Match, Pattern, Tree, Trees
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.format.records import Node
+from prejit.runtime.format.signature import Node
 
 _NUMBERS = (int, float, complex, np.generic)
 
@@ -30,20 +30,15 @@ class Call(NamedTuple):
     Attributes:
         match: Its pytrees.
         values: What the check made of the leaves.
-        bound: How many of the leaves are those of bound arguments.
-        is_array: `Match.is_array` for the other arguments, in the order in which they flatten.
-        statics: `Match.statics` for them.
-        repeats: Whether any call of the same structure and types is bound the same way, with its
-            arrays in the signature's order.
+        patterns: What each argument was taken for: those by position, then those by name, sorted.
+        repeats: Whether any call with the same structure, types and static values is bound alike.
         warning: Why Python would have read the call otherwise, or "".
     """
 
     match: Match
     values: list[Any]
-    bound: int
-    is_array: list[bool]
-    statics: list[Any]
-    repeats: bool
+    patterns: list[Pattern]
+    repeats: bool = True
     warning: str = ""
 
 
@@ -84,7 +79,6 @@ class Parameters:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         check: Callable[[list[Any]], list[Any]],
-        bound: int = 0,
     ) -> Call:
         """Reads a call as Python does, or else as one that leaves out its static arguments.
 
@@ -92,11 +86,10 @@ class Parameters:
             args: The positional arguments.
             kwargs: The others.
             check: Is given the leaves, and raises ArgumentError if they do not fit.
-            bound: How many of `args` are bound.
         """
 
         def read(order: Sequence[str]) -> Call:
-            return self._read(order, args, kwargs, check, bound)
+            return self._read(order, args, kwargs, check)
 
         by_name = sum(name in kwargs for name in self._trees.signature.parameters)
         if (
@@ -116,9 +109,7 @@ class Parameters:
                 f"argument {at} is taken for {other}, because the static argument {static} is left "
                 f"out, but Python would take it for {static}. Pass {static} too."
             )
-            return call._replace(
-                warning=warning, repeats=call.repeats and not isinstance(args[at], _NUMBERS)
-            )
+            return call._replace(warning=warning, repeats=not isinstance(args[at], _NUMBERS))
         with contextlib.suppress(ArgumentError):
             read(self._dynamic)
             warning = (
@@ -145,7 +136,6 @@ class Parameters:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         check: Callable[[list[Any]], list[Any]],
-        bound: int,
     ) -> Call:
         given = dict(zip(order, args, strict=False))
         known = {**self.arguments, **self._fixed}
@@ -154,24 +144,15 @@ class Parameters:
             extra = f"argument {min(unknown)!r}" if unknown else f"{len(args)} arguments"
             raise ArgumentError(f"did not expect {extra}. It takes {self}.")
         given.update(sorted(kwargs.items()))
-        match, kinds, warning = Match(self._trees), {}, ""
+        match, patterns, warning = Match(self._trees), {}, ""
         for name, argument in known.items():
-            first, earlier = len(match.is_array), len(match.statics)
             if name in given:
-                match.visit(argument.tree, given[name], name)
+                patterns[name] = match.visit(argument.tree, given[name], name)
             elif _is_static(argument):
                 warning = warning or self._other_default(argument)
             else:
                 match.visit(argument.tree, self._default(name), name)
-            kinds[name] = match.is_array[first:]
-            if name in order[:bound]:
-                del match.statics[earlier:]
-        with_arrays = [name for name in self.arguments if any(kinds[name])]
-        in_order = match.in_order and with_arrays == [name for name in given if any(kinds[name])]
-        names = list(given)
-        held = sum(sum(kinds[name]) for name in names[:bound])
-        is_array = [each for name in names[bound:] for each in kinds[name]]
-        return Call(match, check(match.leaves), held, is_array, match.statics, in_order, warning)
+        return Call(match, check(match.leaves), [patterns[name] for name in given], warning=warning)
 
     def _default(self, name: str) -> Any:
         if name in self._defaults:

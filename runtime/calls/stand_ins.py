@@ -6,7 +6,7 @@ import keyword
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from prejit.runtime.format.records import Node, Part
+from prejit.runtime.format.signature import Node, Part
 from prejit.runtime.statics import reconstruction
 from prejit.runtime.statics.fingerprints import Fingerprint, record
 

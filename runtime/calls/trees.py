@@ -5,23 +5,23 @@ Classes and static values are left to `classes.py`, which most bundles never imp
 
 import collections
 import functools
+import reprlib
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prejit.compat import jaxlib_runtime
+from prejit.runtime.calls import nodes
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.format.records import Node, Signature
+from prejit.runtime.format.signature import Node, Signature
 
 if TYPE_CHECKING:
     from prejit.runtime.calls.classes import Classes
 
 MAX_DEPTH = 100
 
-UNFLATTENABLE = (TypeError, ValueError, RecursionError, SystemError)
-"""What jaxlib raises for keys that do not sort, arrays among static fields, and deep nesting."""
+Pattern = int | list["Pattern"] | None
+"""What a value was taken for: an input, by its number; a node, by its children; or static."""
 
 _DICTIONARIES = ("dict", "ordereddict", "defaultdict")
-_DICTIONARY_TYPES = (dict, collections.OrderedDict, collections.defaultdict)
 _KINDS = {"leaf", "static", "none", "tuple", "list", "namedtuple", "object", *_DICTIONARIES}
 
 
@@ -34,9 +34,9 @@ class Tree(NamedTuple):
     leaves: range
 
 
-def parse(nodes: Sequence[Node], leaves: int) -> Tree:
+def parse(listed: Sequence[Node], leaves: int) -> Tree:
     """Nests a list of nodes that has that many leaves, or raises ValueError."""
-    remaining = iter(enumerate(nodes))
+    remaining = iter(enumerate(listed))
 
     def take(first: int, depth: int) -> Tree:
         position, node = next(remaining, (0, None))
@@ -60,7 +60,6 @@ class Trees:
     """The arguments and the results of a signature. Raises ValueError if they are malformed.
 
     Attributes:
-        has_statics: Whether a call or a result can hold a static value.
         originals: The objects that its unknown parts stand for, if this process built it.
     """
 
@@ -69,8 +68,9 @@ class Trees:
         self.originals: dict[int, Any] = {}
         self.arguments = parse(signature.arguments, len(signature.inputs))
         self.results = parse(signature.results, len(signature.outputs))
-        nodes = signature.arguments + signature.results
-        self.has_statics = bool(signature.parts) or any(node.static for node in nodes)
+        numbers = (number for leaf in signature.outputs for number in leaf.weak_with)
+        if not all(0 <= number < len(signature.inputs) for number in numbers):
+            raise ValueError("a result names an argument that the signature does not have")
         if not all(-1 <= index < len(signature.parts) for index in _references(signature)):
             raise ValueError("a signature names a fingerprint that it does not have")
 
@@ -95,48 +95,34 @@ class Match:
 
     Attributes:
         leaves: The arrays so far, in the signature's order.
-        in_order: Whether that is the order in which the arguments themselves flatten.
-        is_array: For each leaf of the arguments, whether it is in `leaves` or is static.
-        statics: The static fields of each node so far, and `...` for each static argument or leaf.
         nodes: What rebuilds each node of the caller's own class, or each static one, by position.
         proved: The objects that were found equal to the signature's parts, by position.
     """
 
     def __init__(self, trees: Trees) -> None:
-        self._trees, self._registry = trees, jaxlib_runtime.tree_registry()
+        self._trees = trees
         self.leaves: list[Any] = []
-        self.in_order = True
-        self.is_array: list[bool] = []
-        self.statics: list[Any] = []
         self.nodes: dict[int, Any] = {}
         self.proved = dict(trees.originals)
 
-    def visit(self, tree: Tree, value: Any, path: str) -> None:
+    def visit(self, tree: Tree, value: Any, path: str) -> Pattern:
         """Flattens a value, or raises ArgumentError with the path of what differs."""
         node = tree.node
         if node.kind == "static":
             self._trees.classes.check_value(node, value, path, self.proved)
             self.nodes[tree.position] = value
-            self.statics.append(...)
-            try:
-                self.is_array += [False] * len(self._registry.flatten(value)[0])
-            except UNFLATTENABLE:
-                self.in_order = False
-            return
-        opened = self._registry.flatten_one_level(value)
+            return None
+        opened = nodes.split(value)
         if node.kind == "leaf" and opened is None:
             self.leaves.append(value)
-            self.is_array.append(True)
-            return
+            return tree.leaves.start
         if node.kind == "leaf" or opened is None or (value is None) != (node.kind == "none"):
             raise differs(path, value, node)
-        children, static = list(opened[0]), opened[1]
-        if type(value) in _DICTIONARY_TYPES and (node.keys or node.kind in _DICTIONARIES):
-            keys = list(value) if isinstance(value, collections.OrderedDict) else sorted(value)
-            order = _order(node, [repr(k) if node.label == "repr" else k for k in keys], path)
+        children, static = opened
+        order = list(range(len(children)))
+        if type(value) in nodes.DICTIONARIES and (node.keys or node.kind in _DICTIONARIES):
+            order = _order(node, value, path)
             own_class = type(value).__name__.lower() == node.kind and order == sorted(order)
-            self.in_order &= order == sorted(order)
-            children = [children[position] for position in order]
         elif node.kind in _DICTIONARIES:
             raise differs(path, value, node)
         else:
@@ -148,12 +134,12 @@ class Match:
             raise differs(path, value, node, f" that has {len(children)} items")
         if own_class:
             self.nodes[tree.position] = type(value), static
-            self.statics += [static] * (node.kind == "object")
         by_attribute = node.kind in ("namedtuple", "object") and node.keys
-        for key, subtree, child in zip(
-            node.keys or range(node.size), tree.children, children, strict=True
-        ):
-            self.visit(subtree, child, f"{path}.{key}" if by_attribute else f"{path}[{key!r}]")
+        patterns: list[Pattern] = [None] * node.size
+        for key, subtree, at in zip(node.keys or order, tree.children, order, strict=True):
+            step = f".{key}" if by_attribute else f"[{key!r}]"
+            patterns[at] = self.visit(subtree, children[at], path + step)
+        return patterns
 
     def build(self, tree: Tree, leaves: Iterator[Any], is_argument: bool = False) -> Any:
         """Builds the results, or an argument again."""
@@ -163,7 +149,9 @@ class Match:
         children = [self.build(child, leaves, is_argument) for child in tree.children]
         if (source := tree.position if is_argument else node.source) in self.nodes:
             own = self.nodes[source]
-            return own if node.kind == "static" else join(own, children)
+            if node.kind == "static":
+                return own
+            return nodes.joiner(own[0], own[1], len(children))(children)
         if node.kind in ("none", "list", "tuple"):
             return {"none": None, "list": children, "tuple": tuple(children)}[node.kind]
         if node.kind in ("dict", "ordereddict") and not node.label:
@@ -172,17 +160,9 @@ class Match:
         return self._trees.classes.make(node, children, self.proved)
 
 
-def join(node_data: tuple[type, Any], children: Sequence[Any]) -> Any:
-    """The node of a class, with its static data, that has these children."""
-    registry = jaxlib_runtime.tree_registry()
-    slots = [registry.flatten(0)[1]] * len(children)
-    return jaxlib_runtime.TreeDef.from_node_data_and_children(registry, node_data, slots).unflatten(
-        children
-    )
-
-
-def _order(node: Node, keys: Sequence[Any], path: str) -> list[int]:
-    """Where each of the node's keys is among a dictionary's."""
+def _order(node: Node, dictionary: Any, path: str) -> list[int]:
+    """Where each of the node's keys is among a dictionary's children."""
+    keys = [repr(key) if node.label == "repr" else key for key in nodes.keys(dictionary)]
     positions = {key: position for position, key in enumerate(keys)}
     for key in node.keys:
         if key not in positions:
@@ -195,7 +175,25 @@ def _order(node: Node, keys: Sequence[Any], path: str) -> list[int]:
             f"argument {path} has the key {extra!r}, which the bundle was not built for. "
             "Remove it, or rebuild with it."
         )
-    return [positions[key] for key in node.keys]
+    order = [positions[key] for key in node.keys]
+    for key, at in zip(node.keys, order, strict=True):
+        if type(key) is not str and repr(nodes.plain_key(keys[at])) != repr(key):
+            raise ArgumentError(
+                f"argument {path} has the key {keys[at]!r}, but the bundle was built for {key!r}. "
+                "Pass that key, or rebuild with this one."
+            )
+    # The function would meet the items in this order, which can change what it computes.
+    if (
+        type(dictionary) is collections.OrderedDict
+        and node.kind in _DICTIONARIES
+        and order != sorted(order)
+    ):
+        raise ArgumentError(
+            f"argument {path} is an OrderedDict of {reprlib.repr(keys)}, but the bundle was built "
+            f"for the order {reprlib.repr(list(node.keys))}. Pass dict({path}) to match them by "
+            "key, or rebuild with this order."
+        )
+    return order
 
 
 def differs(path: str, value: Any, node: Node, detail: str = "") -> ArgumentError:

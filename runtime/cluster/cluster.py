@@ -2,10 +2,11 @@
 
 import hashlib
 import itertools
+import re
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jax_state, jaxlib_runtime, messages
 from prejit.errors import Error, UsageError
 from prejit.runtime.errors import ClusterError, ExecutionError
 from prejit.runtime.format import codec
@@ -93,7 +94,7 @@ def current() -> Cluster | None:
     """The run that `initialize` or `jax.distributed` has joined, if any."""
     if _joined:
         return _joined[0]
-    theirs = jaxlib_runtime.jax_cluster()
+    theirs = jax_state.jax_cluster()
     return theirs and Cluster(*theirs)
 
 
@@ -128,7 +129,7 @@ def agree(bundle: Bundle, variant: Variant) -> None:
 def explain(error: Exception) -> Error:
     """The error to raise for one of XLA's while running."""
     run = current()
-    if run is None or not any(word in str(error).lower() for word in ("gloo", "nccl", "connect")):
+    if run is None or not re.search(messages.LOST_HOST, str(error)):
         return ExecutionError(f"XLA failed while running: {error}")
     return _lost(run.membership, f" ({error})")
 

@@ -14,7 +14,7 @@ import os
 import socket
 import sys
 
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jaxlib_clients
 
 _FOREVER = 1 << 24  # Seconds. Noticing silence is this module's job, not the service's.
 
@@ -73,7 +73,7 @@ async def _serve(listener: socket.socket, hosts: int, timeout: float, silence: f
     with socket.create_server((interface, 0), family=listener.family) as spare:
         port = spare.getsockname()[1]
     address = f"[{interface}]:{port}" if ":" in interface else f"{interface}:{port}"
-    _service = jaxlib_runtime.coordination_service(
+    _service = jaxlib_clients.coordination_service(
         address, hosts, _FOREVER
     )  # Lives as long as this.
     meeting = _Meeting(hosts, port, silence)

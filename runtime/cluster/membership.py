@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jaxlib_clients, jaxlib_runtime
 from prejit.errors import UsageError
 from prejit.runtime.errors import ClusterError
 
@@ -52,7 +52,7 @@ class Membership:
                 "all with the same coordinator and num_processes."
             )
         service = f"{coordinator.rpartition(':')[0]}:{self._service_port}"
-        self.client = jaxlib_runtime.coordination_client(service, process_id)
+        self.client = jaxlib_clients.coordination_client(service, process_id)
         atexit.register(self._exit)
         os.register_at_fork(after_in_child=self._let_go)
         if (children := sys.modules.get("multiprocessing")) and children.parent_process():

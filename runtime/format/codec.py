@@ -1,41 +1,17 @@
-"""Turns records into JSON and back, by their annotations, refusing whatever does not fit them."""
+"""Turns records into JSON and back, by their annotations, refusing whatever does not fit them.
 
-import dataclasses
+`dataclasses` and shardings are imported only when a record has one, since a signature has neither.
+"""
+
 import functools
 import json
+import sys
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, Union, get_args, get_origin
-
-from prejit.sharding.spec import Mesh, Shape, Sharding, Spec
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
-
-
-class _StoredSharding(NamedTuple):
-    """A sharding in as few words as possible: in full it has a number for every device."""
-
-    mesh: Mesh | None = None
-    spec: Spec | None = None
-    replicas: int = 0
-    tiles: Shape = ()
-    holdings: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, sharding: Sharding) -> "_StoredSharding":
-        if sharding.mesh is not None and sharding.spec is not None:
-            return cls(sharding.mesh, sharding.spec)
-        if sharding.is_replicated:
-            return cls(replicas=sharding.device_count, tiles=sharding.tiles)
-        return cls(sharding.mesh, tiles=sharding.tiles, holdings=sharding.holdings)
-
-    def restore(self) -> Sharding:
-        if self.mesh is not None and self.spec is not None:
-            return Sharding.from_spec(self.mesh, self.spec)
-        if self.replicas:
-            return Sharding.replicated(len(self.tiles), self.replicas)
-        return Sharding(self.tiles, self.holdings, self.mesh)
 
 
 def encode(record: object) -> bytes:
@@ -65,12 +41,14 @@ def _sharing_meshes(data: bytes) -> Callable[[dict[str, Any]], Any] | None:
 
 def to_plain(value: Any) -> Any:
     """Converts a record to lists, dictionaries and scalars, leaving out fields at their default."""
-    if not isinstance(value, tuple) and not dataclasses.is_dataclass(value):
+    if not isinstance(value, tuple) and not _is_dataclass(value):
         return value
     if type(value) is tuple:
         return [to_plain(item) for item in value]
-    if isinstance(value, Sharding):
-        value = _StoredSharding.of(value)
+    if _is_sharding(type(value)):
+        from prejit.runtime.format.shardings import StoredSharding
+
+        value = StoredSharding.of(value)
     kind: Any = type(value)
     defaults = _defaults(kind)
     fields = ((name, getattr(value, name)) for name in kind.__annotations__)
@@ -89,7 +67,9 @@ def from_plain(kind: type[T], plain: object) -> T:
 
 @functools.cache
 def _defaults(kind: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(kind):
+    if _is_dataclass(kind):
+        import dataclasses
+
         fields = dataclasses.fields(kind)
         return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
     return dict(kind._field_defaults)
@@ -98,7 +78,7 @@ def _defaults(kind: Any) -> dict[str, Any]:
 @functools.cache
 def _decoder(kind: Any) -> _Decoder:
     origin, parts = get_origin(kind), get_args(kind)
-    if kind is Sharding:
+    if _is_sharding(kind):
         return _sharding
     if origin is tuple:
         return _sequence(parts[0]) if parts[-1] is ... else _row(parts)
@@ -110,13 +90,23 @@ def _decoder(kind: Any) -> _Decoder:
 _SCALARS = (str, bool, int, float, types.NoneType)
 
 
-def _sharding(plain: Any) -> Sharding:
+def _is_dataclass(value: Any) -> bool:
+    return hasattr(value, "__dataclass_fields__")
+
+
+def _is_sharding(kind: Any) -> bool:
+    return kind is getattr(sys.modules.get("prejit.sharding.spec"), "Sharding", ...)
+
+
+def _sharding(plain: Any) -> Any:
     return _sharding_from_text(json.dumps(plain))  # Hundreds of leaves have a few between them.
 
 
 @functools.lru_cache(maxsize=256)
-def _sharding_from_text(text: str) -> Sharding:
-    return from_plain(_StoredSharding, json.loads(text)).restore()
+def _sharding_from_text(text: str) -> Any:
+    from prejit.runtime.format.shardings import StoredSharding
+
+    return from_plain(StoredSharding, json.loads(text)).restore()
 
 
 def _expect(kind: type, plain: Any) -> Any:

@@ -1,12 +1,17 @@
 """What a bundle says about itself: the records behind its JSON files.
 
-`codec.py` turns these to and from JSON by their annotations, so this module is the
-format's schema. A field may be added only with a default. They are named tuples because the
+`codec.py` turns these to and from JSON by their annotations, so this module and `signature.py` are
+the format's schema. A field may be added only with a default. They are named tuples because the
 runtime defines them at every start, and a dataclass takes five times as long to define.
 """
 
 from typing import NamedTuple
 
+from prejit.runtime.format.signature import Leaf as Leaf
+from prejit.runtime.format.signature import Node as Node
+from prejit.runtime.format.signature import Parameter as Parameter
+from prejit.runtime.format.signature import Part as Part
+from prejit.runtime.format.signature import Signature as Signature
 from prejit.sharding.spec import Shape, Sharding
 
 FORMAT = 2
@@ -26,111 +31,6 @@ Blob = str
 
 Options = tuple[tuple[str, bool | int | float | str], ...]
 """XLA options as (name, value), sorted by name."""
-
-
-class Leaf(NamedTuple):
-    """One array among a signature's arguments or results.
-
-    `dtype` is a numpy name, `float0`, or `key<IMPLEMENTATION>` for JAX's random keys, which the
-    code takes and returns as their `uint32` data. `strict` is set if the function computes
-    something else for an argument whose weakness is not `weak_type`.
-    """
-
-    path: str
-    shape: Shape
-    dtype: str
-    donated: bool = False
-    weak_type: bool = False
-    strict: bool = False
-
-
-class Part(NamedTuple):
-    """One object in a fingerprint. See `prejit.runtime.statics.fingerprints`.
-
-    Attributes:
-        kind: What sort of object it is, or `unknown`.
-        text: Its value or its name. For an unknown one, what it is.
-        fields: What it holds, each by a name and its position among the parts.
-        proofs: If there are any, sharing one makes two parts equal, in place of equal `text`.
-        home: Where a class or a function was defined, as `module:name`.
-    """
-
-    kind: str
-    text: str = ""
-    fields: tuple[tuple[str, int], ...] = ()
-    proofs: tuple[str, ...] = ()
-    home: str = ""
-
-
-class Node(NamedTuple):
-    """One node of a pytree. A tree is stored as its nodes, each parent before its children.
-
-    Attributes:
-        kind: `leaf`, `none`, `tuple`, `list`, `dict`, `ordereddict`, `defaultdict`, `namedtuple`,
-            `object` (a class registered with JAX) or `static` (a value fixed at build time).
-        size: The number of children.
-        keys: Each child's dictionary key or attribute name, where it has one.
-        label: The name of the class, which is never imported. For a dictionary whose keys JSON
-            cannot hold, `repr`: `keys` then has their text.
-        static: The text of a static value, or of an object's static fields. Format 1 has
-            nothing else to compare them by.
-        source: For a node among the results, the argument node that is rebuilt alike, else -1.
-        cls: Which of `Signature.parts` is the node's class.
-        value: Which is its static value or its static fields.
-        untraced: Which is that value as it was before the trace, if the trace changed it.
-        attributes: The name of each static field that is a dataclass's, and which part it is.
-    """
-
-    kind: str
-    size: int = 0
-    keys: tuple[str | bool | int | float | None, ...] = ()
-    label: str = ""
-    static: str = ""
-    source: int = -1
-    cls: int = -1
-    value: int = -1
-    untraced: int = -1
-    attributes: tuple[tuple[str, int], ...] = ()
-
-
-class Parameter(NamedTuple):
-    """One parameter of a function, whether or not the build gave it an argument.
-
-    Attributes:
-        name: Its name, which for `*args` and `**kwargs` includes the stars.
-        by_position: Whether a call may give it by position.
-        default: Which of `Signature.parts` is its default, or -1 if it has none.
-    """
-
-    name: str
-    by_position: bool = True
-    default: int = -1
-
-
-class Signature(NamedTuple):
-    """One way to call an entry point.
-
-    Attributes:
-        entry: The entry point's name.
-        parameters: The name of each argument that the build gave by position.
-        arguments: The tree of `(args, kwargs)`.
-        results: The tree of the results.
-        inputs: The leaves of `arguments`.
-        outputs: The leaves of `results`.
-        declared: The function's own parameters, if they are known.
-        parts: The fingerprints of the classes, static values and defaults.
-        narrows: Whether it was built without x64, so that 64-bit numpy arguments are narrowed.
-    """
-
-    entry: str
-    parameters: tuple[str, ...]
-    arguments: tuple[Node, ...]
-    results: tuple[Node, ...]
-    inputs: tuple[Leaf, ...]
-    outputs: tuple[Leaf, ...]
-    declared: tuple[Parameter, ...] = ()
-    parts: tuple[Part, ...] = ()
-    narrows: bool = False
 
 
 class Requirements(NamedTuple):

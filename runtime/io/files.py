@@ -20,6 +20,15 @@ def path_text(path: StrPath) -> str:
     return os.path.expanduser(path)
 
 
+def is_library(path: str) -> bool:
+    """Whether a file is meant as a native library: by its first bytes, or else by its name."""
+    start = b""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            start = file.read(4)
+    return start == b"\x7fELF" or (not start.startswith(b"PK") and path.endswith((".so", ".a")))
+
+
 def scratch_file() -> BinaryIO:
     """A nameless file that only this process has. It is in memory on Linux."""
     if hasattr(os, "memfd_create"):

@@ -14,9 +14,8 @@ from typing import Any, BinaryIO
 from prejit.runtime.errors import DamagedError, IncompatibleError
 
 ABI = 1
-MAGIC = b"\x7fELF"
 
-_START = MAGIC + b"\x02\x01"  # 64 bits, little-endian.
+_START = b"\x7fELF\x02\x01"  # 64 bits, little-endian.
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")

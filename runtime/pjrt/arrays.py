@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.compat import jaxlib_runtime
-from prejit.compat.jaxlib_runtime import Array, Device, Host
+from prejit.compat import jaxlib_arrays, jaxlib_runtime
+from prejit.compat.jaxlib_arrays import Host
+from prejit.compat.jaxlib_runtime import Array, Device
 from prejit.runtime.calls.dtypes import type_text
 from prejit.runtime.cluster import cluster
 from prejit.runtime.errors import ArgumentError
-from prejit.runtime.pjrt import forks
+from prejit.runtime.pjrt import forks, shards
 from prejit.sharding.spec import Sharding
 
 
@@ -42,13 +43,13 @@ def to_numpy(array: Array) -> Host:
         return np.asarray(array)
     _check_alive(array)
     try:
-        whole = None if forks.predates(array) else jaxlib_runtime.join_shards(array)
+        whole = None if forks.predates(array) else jaxlib_arrays.join_shards(array)
     except jaxlib_runtime.XlaError as error:
         raise cluster.explain(error) from None
     if whole is not None:
         return whole
     tiles = {str(index): (device, index) for device, index in _local_slices(array)}
-    if len(tiles) < len(set(map(str, jaxlib_runtime.sharding_of(array).slices(array.aval.shape)))):
+    if len(tiles) < len(set(map(str, shards.sharding_of(array).slices(array.aval.shape)))):
         raise ArgumentError(
             f"Parts of this {_type_text(array)} lie on other hosts. Read this host's with "
             "prejit.runtime.local_shards, or build with a replicated sharding for that result."
@@ -66,26 +67,26 @@ def to_dlpack(array: Array) -> Array:
 
     A result on one device needs no conversion. A sharded one is gathered.
     """
-    devices = jaxlib_runtime.devices_of(array)
+    devices = jaxlib_arrays.devices_of(array)
     if len(devices) == 1:
         return array
     first = [next(filter(is_local, devices))]
-    native = jaxlib_runtime.native_sharding(Sharding.replicated(len(array.aval.shape)), first, "")
-    abstract = jaxlib_runtime.aval(array.aval.shape, array.aval.dtype)
-    return jaxlib_runtime.assemble(abstract, native, [to_numpy(array)], first)
+    sharding = shards.to_jaxlib(Sharding.replicated(len(array.aval.shape)), first)
+    abstract = jaxlib_arrays.aval(array.aval.shape, array.aval.dtype)
+    return jaxlib_arrays.assemble(abstract, sharding, [to_numpy(array)], first)
 
 
 def to_jax(array: Array) -> Any:
     """The array as a `jax.Array` on jax's own devices. This imports jax."""
     import jax
 
-    own = jaxlib_runtime.devices_of(array)[0]
+    own = jaxlib_arrays.devices_of(array)[0]
     try:
         theirs = jax.local_devices(backend=own.platform)
     except RuntimeError:  # `jax_platforms` leaves that platform out.
         theirs = jax.local_devices()
     if own.client is theirs[0].client:
-        return jaxlib_runtime.with_jax_types(array)
+        return shards.with_jax_types(array)
     chip = own.platform, own.local_hardware_id
     same = (d for d in theirs if (d.platform, d.local_hardware_id) == chip and d.platform != "cpu")
     with jax.enable_x64(True):
@@ -93,8 +94,8 @@ def to_jax(array: Array) -> Any:
 
 
 def _local_slices(array: Array) -> list[tuple[Device, tuple[slice, ...]]]:
-    slices = jaxlib_runtime.sharding_of(array).slices(array.aval.shape)
-    pairs = zip(jaxlib_runtime.devices_of(array), slices, strict=True)
+    slices = shards.sharding_of(array).slices(array.aval.shape)
+    pairs = zip(jaxlib_arrays.devices_of(array), slices, strict=True)
     return [(device, index) for device, index in pairs if index is not None and is_local(device)]
 
 
@@ -103,7 +104,7 @@ def _read(array: Array, device: Device) -> Host:
     if forks.predates(array):
         return forks.read_shard(array, device)
     try:
-        return jaxlib_runtime.read_shard(array, device)
+        return shards.read(array, device)
     except jaxlib_runtime.XlaError as error:
         raise cluster.explain(error) from None
 
@@ -137,12 +138,12 @@ class _Readable:
         return np.asarray(to_numpy(self), dtype, copy=copy or None)
 
     def __dlpack__(self, *, stream: int | None = None, **_: Any) -> Any:
-        return jaxlib_runtime.export_dlpack(to_dlpack(self), stream)
+        return jaxlib_arrays.export_dlpack(to_dlpack(self), stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         from prejit.runtime.calls import dlpack
 
-        device = next(filter(is_local, jaxlib_runtime.devices_of(self)))
+        device = next(filter(is_local, jaxlib_arrays.devices_of(self)))
         if device.platform == "cpu":
             return dlpack.CPU, 0
         return dlpack.CUDA, device.local_hardware_id
@@ -172,7 +173,7 @@ class _Readable:
         return to_numpy(self) != other
 
     def __repr__(self) -> str:
-        return f"Array({_type_text(self)}, on {len(jaxlib_runtime.devices_of(self))} device(s))"
+        return f"Array({_type_text(self)}, on {len(jaxlib_arrays.devices_of(self))} device(s))"
 
     def item(self) -> Any:
         return to_numpy(self).item()

@@ -12,10 +12,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jax_state, jaxlib_arrays, jaxlib_clients
 from prejit.compat.jaxlib_runtime import Client, Device
 from prejit.runtime.cluster import cluster
-from prejit.runtime.pjrt import arrays, drivers, forks
+from prejit.runtime.pjrt import arrays, drivers, forks, shards
 from prejit.runtime.platforms import CPU
 
 
@@ -40,9 +40,9 @@ def client(platform: str, local_devices: int, many_hosts: bool = False) -> Clien
     joined = run if run and run.membership and fixed else None
     prepare_for_jax()
     if run and not run.membership and not forks.is_inherited(run.client):
-        jaxlib_runtime.start_jax(platform)  # Under `jax.distributed` it is jax's to make.
-    theirs = None if joined else jaxlib_runtime.jax_clients().get(platform)
-    asked = jaxlib_runtime.jax_cpu_devices() if platform == CPU else 0
+        jax_state.start_jax(platform)  # Under `jax.distributed` it is jax's to make.
+    theirs = None if joined else jax_state.jax_clients().get(platform)
+    asked = jax_state.jax_cpu_devices() if platform == CPU else 0
     with forks.postponed:
         known = [each for each in (theirs, *_find(platform, bool(joined))) if each is not None]
         if fixed and known:
@@ -82,19 +82,19 @@ def _find(platform: str, joined: bool) -> list[Client]:
 
 
 def prepare_for_jax() -> None:
-    """Prepares for jax's start, once. If that is under way, `adapter.jax_clients` waits for it."""
+    """Prepares for jax's start, once. If that is under way, `jax_clients` waits for it."""
     global _intercepting  # noqa: PLW0603
-    if _intercepting or jaxlib_runtime.jax_clients():
+    if _intercepting or jax_state.jax_clients():
         return
     with forks.postponed:
         if not _intercepting:
-            jaxlib_runtime.stand_in_for_jax(arrays.BARE_MEMBERS)
-            jaxlib_runtime.intercept_clients(_provide)
+            jaxlib_arrays.prepare_bare_arrays(arrays.BARE_MEMBERS, shards.with_jax_types)
+            jaxlib_clients.intercept_clients(_provide)
             _intercepting = True
 
 
 def _provide(platform: str, devices: int | None, make: Callable[[], Client]) -> Client:
-    """The client for jax. See `adapter.intercept_clients`."""
+    """The client for jax. See `jaxlib_clients.intercept_clients`."""
     if devices is None:
         return make()
     with forks.postponed:

@@ -1,168 +1,176 @@
-"""Keeps repeated calls out of Python, except for what jaxlib's dispatcher would get wrong.
+"""Launches a plan again on leaves that a replay has checked.
 
-The dispatcher takes a byte-swapped or masked numpy array for a plain one, and reports an array
-that is passed twice and donated without naming it. So a call goes to it directly only while neither
-could happen, and else through a guard that looks where they could. Each way has a dispatcher of its
-own, so that what was learnt behind the guard is never used without it.
+A plan of one stage goes through jaxlib's C++ dispatcher, as `jax.jit` does. The dispatcher calls
+`_Launcher` for each kind of arguments that is new to it. Any other plan goes there at every call.
 """
 
 import functools
 import operator
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from prejit.compat import jaxlib_runtime
-from prejit.compat.jaxlib_runtime import Shortcut
-from prejit.runtime.calls.trees import UNFLATTENABLE
+from prejit.compat import jax_state, jaxlib_arrays, jaxlib_dispatch, releases
+from prejit.compat.jaxlib_dispatch import FastPath
+from prejit.compat.jaxlib_runtime import Array, ArrayType, XlaError
+from prejit.runtime.calls.engine import Repeater
+from prejit.runtime.cluster import cluster
+from prejit.runtime.errors import ArgumentError
 from prejit.runtime.pjrt import forks
+from prejit.runtime.pjrt.executor import Executor, epoch
 
-FullCall = Callable[[Sequence[Any], dict[str, Any]], tuple[Any, Shortcut | None]]
+MANY_BOUND = 200
+"""The dispatcher checks bound leaves at every call. From this many, Python is quicker."""
 
-_HOST = np.ndarray, np.generic
-_NUMPY = np.ndarray
-_UNNOTICED = not jaxlib_runtime.NOTICES_DELETED
-_thread = threading.local()
-_is_native = operator.attrgetter("dtype.isnative")
-
-
-def epoch() -> tuple[bool, int]:
-    """Changes when jax is imported and in a forked child. What is made for one suits no other."""
-    forks.check_usable()
-    return bool(jaxlib_runtime.loaded_jax()), forks.depth
+_is_deleted = ArrayType.is_deleted
+_type_of = operator.attrgetter("aval.shape", "aval.dtype", "aval.weak_type")
 
 
-class Dispatch:
-    """The quick way into an entry point.
+def repeater(
+    executor: Executor, values: Sequence[Any], bound: int, flipped: Collection[int]
+) -> Repeater:
+    """See `Overload.repeater`."""
+    launcher = _Launcher(executor, values, bound, flipped)
+    if bound >= MANY_BOUND or not executor.is_one_launch or any(map(callable, values[bound:])):
+        return launcher.launch
+    return _Dispatcher(executor.signature.entry, launcher).launch
 
-    Args:
-        name: What profilers call it.
-        full_call: Checks a call, makes it, and says how to repeat it.
-        explain: Raises prejit's error for one of XLA's, given the call that met it.
-        on_switch: Is given the function to call from now on: a guard, or `direct`.
-        always_guard: Whether `direct` is never safe.
 
-    Attributes:
-        direct: The dispatcher itself.
-    """
+class _Launcher:
+    """Launches from Python. Device arrays of the same kinds as last time are used unexamined."""
 
     def __init__(
-        self,
-        name: str,
-        full_call: FullCall,
-        explain: Callable[[Exception, Sequence[Any], dict[str, Any]], Exception],
-        on_switch: Callable[[Callable[..., Any]], None],
-        always_guard: bool,
+        self, executor: Executor, values: Sequence[Any], bound: int, flipped: Collection[int]
     ) -> None:
-        self._epoch = epoch()
-        self._full_call, self._explain, self._on_switch = full_call, explain, on_switch
-        self._hosted: tuple[Any, ...] = ()  # The positions and names where numpy has been seen.
-        self._flatten = jaxlib_runtime.dispatch_registry().flatten
-        self._switch = jaxlib_runtime.x64_switch()
-        self._behind_guard = jaxlib_runtime.dispatcher(name, functools.partial(self._miss, True))
-        self.direct = jaxlib_runtime.dispatcher(name, functools.partial(self._miss, False))
-        self._usual = self.guarded if always_guard or _UNNOTICED else self.direct
-        on_switch(self._usual)
+        self._executor, self._bound, self._flipped = executor, bound, flipped
+        self._fixed = executor.place(enumerate(values[:bound]))
+        self._run = executor.bind(self._fixed)
+        self._bound_arrays = {id(array): array for array in self._fixed.values()}
+        self._donates = any(leaf.donated for leaf in executor.signature.inputs)
+        self._arrays = [at for at, value in enumerate(values[bound:]) if type(value) is ArrayType]
+        self._types = [_type_of(values[bound + at]) for at in self._arrays]
+        # The kinds of those arrays, the position of each copy that was in place, and the others.
+        self._last: tuple[list[Any] | None, dict[int, int], list[int]] = None, {}, []
+
+    def launch(self, *values: Any) -> list[Any] | None:
+        """The outputs, or None if the call needs the full checks."""
+        given = self._place(values)
+        return None if given is None else self._launch(given)
+
+    def launch_and_describe(self, *values: Any) -> tuple[list[Any] | None, FastPath | None]:
+        """The same, and how the dispatcher can repeat it for the same kinds of arguments."""
+        if (given := self._place(values)) is None or (outputs := self._launch(given)) is None:
+            return None, None
+        return outputs, self._fast_path(values, given, outputs)
+
+    def can_use(self, values: Sequence[Any]) -> bool:
+        """Whether every device array is alive, and none that may be donated is there twice."""
+        arrays = [*map(values.__getitem__, self._arrays), *self._bound_arrays.values()]
+        is_twice = self._donates and len(set(map(id, arrays))) < len(arrays)
+        return not is_twice and not any(map(_is_deleted, arrays))
+
+    def has_lost_bound_array(self) -> bool:
+        """Whether one has been deleted, or donated to another call."""
+        return any(map(_is_deleted, self._bound_arrays.values()))
+
+    def _place(self, values: Sequence[Any]) -> dict[int, Array] | None:
+        executor, bound = self._executor, self._bound
+        if executor.epoch != epoch():
+            return None
+        arrays = list(map(values.__getitem__, self._arrays))
+        try:
+            if any(map(_is_deleted, arrays)) or (self._donates and not self.can_use(values)):
+                return None
+            kinds = list(map(jaxlib_arrays.kind_of, arrays))
+            last_kinds, in_place, others = self._last
+            if kinds == last_kinds:
+                given = executor.place([(bound + at, values[at]) for at in others])
+                given.update(zip(in_place, map(values.__getitem__, in_place.values()), strict=True))
+                return given
+            if list(map(_type_of, arrays)) != self._types:
+                return None
+            given = executor.place(enumerate(values, bound))
+        except (ArgumentError, TypeError, XlaError):
+            return None
+        copies = executor.schedule.given[bound:]
+        same = {at for at in self._arrays if all(given[c] is values[at] for c in copies[at])}
+        others = [at for at in range(len(values)) if at not in same]
+        self._last = kinds, {copy: at for at in same for copy in copies[at]}, others
+        return given
+
+    def _launch(self, given: Mapping[int, Array]) -> list[Any] | None:
+        try:
+            return self._executor.finish(self._run(given), self._flipped)
+        except (ValueError, RuntimeError) as error:
+            if self.has_lost_bound_array():
+                return None
+            raise cluster.explain(error) if isinstance(error, XlaError) else error from None
+
+    def _fast_path(
+        self, values: Sequence[Any], given: Mapping[int, Array], outputs: list[Any]
+    ) -> FastPath | None:
+        executor, bound = self._executor, self._bound
+        schedule, inputs = executor.schedule, executor.signature.inputs
+        flat, structure = jaxlib_dispatch.dispatch_registry().flatten(outputs)
+        # jaxlib passes the arrays that it holds first, and then the call's own, in order.
+        held, operands = {**executor.constants, **self._fixed}, schedule.steps[0].operands
+        count = sum(copy in held for copy in operands)
+        numbers = [schedule.copies[copy].value for copy in operands[count:]]
+        if (
+            any(type(array) is not ArrayType for array in flat)
+            or not all(copy in held for copy in operands[:count])
+            or numbers != sorted(set(numbers))
+        ):
+            return None
+        placers, needs_placer = [], []
+        for copy, number in zip(operands[count:], numbers, strict=True):
+            value, placement = values[number - bound], executor.placements[copy]
+            if type(value) is ArrayType and value is not given[copy]:
+                return None
+            placers.append(functools.partial(placement.place, leaf=inputs[number]))
+            is_plain = type(value) is ArrayType or (_is_taken_as_is(value) and not placement.memory)
+            needs_placer.append(None if is_plain else True)
+        used = set(numbers)
+        return FastPath(
+            xla_executable=executor.executables[0],
+            out_pytree_def=structure,
+            in_shardings=[None] * count + placers,
+            out_shardings=[executor.placements[copy].jaxlib_sharding for copy in schedule.outputs],
+            out_avals=[array.aval for array in flat],
+            out_committed=[True] * len(flat),
+            kept_var_bitvec=[True] * count + [n in used for n in range(bound, len(inputs))],
+            in_device_local_layouts=[None] * count + needs_placer,
+            const_args=[held[copy] for copy in operands[:count]],
+        )
+
+
+def _is_taken_as_is(host: np.ndarray[Any, Any]) -> bool:
+    """Whether the dispatcher keeps an array's dtype. Beside jax it may narrow one of 64 bits."""
+    is_wide = host.dtype.name in ("int64", "uint64", "float64", "complex128")
+    return bool(host.dtype.itemsize) and not (is_wide and jax_state.loaded_jax())
+
+
+class _Dispatcher:
+    """jaxlib's dispatcher in front of a launcher. Importing jax makes every call new to it."""
+
+    def __init__(self, name: str, launcher: _Launcher) -> None:
+        self._launcher = launcher
+        self._dispatch = jaxlib_dispatch.dispatcher(name, launcher.launch_and_describe)
+        self._is_careful = releases.can("notice a donated argument")
         forks.forget_in_child(self)
 
-    @property
-    def is_stale(self) -> bool:
-        """Whether jax has been imported since this was made, or the process has forked.
-
-        Either way the next call is a full one: jax's flags are part of the dispatcher's key.
-        """
-        return self._epoch != epoch()
-
-    def guarded(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Makes any call safely."""
-        for key in self._hosted:
-            try:
-                value = args[key] if type(key) is int else kwargs[key]
-                plain = value.dtype.isnative if type(value) is _NUMPY else self._plain(value)
-            except LookupError:
-                continue
-            except UNFLATTENABLE:
-                plain = False
-            if not plain:
-                return self._full_call(args, kwargs)[0]
-        if _UNNOTICED and not self._usable((args, kwargs)):
-            return self._full_call(args, kwargs)[0]
-        switch = self._switch
-        before = _thread.x64 = switch and switch(True)
+    def launch(self, *values: Any) -> Any:
+        """The outputs, or None if the call needs the full checks."""
+        if not self._is_careful and not self._launcher.can_use(values):
+            return None
         try:
-            return self._behind_guard(*args, **kwargs)
-        except ValueError as error:
-            self._reraise(error, args, kwargs)
-        finally:
-            if switch:
-                switch(before)
+            return self._dispatch(*values)
+        except (ValueError, RuntimeError) as error:
+            if jaxlib_dispatch.is_refused_launch(error) or self._launcher.has_lost_bound_array():
+                return None  # Nothing has run, and the full checks can name the argument.
+            raise cluster.explain(error) if isinstance(error, XlaError) else error from None
 
     def forget(self) -> None:
-        """Lets go of the code and the arrays that it holds, without waiting for a collection."""
-        jaxlib_runtime.clear_dispatcher(self.direct)
-        jaxlib_runtime.clear_dispatcher(self._behind_guard)
-
-    def _guard(self) -> Callable[..., Any]:
-        """`guarded`, or less where numpy has been seen at one position only, as in most servers."""
-        position, *others = self._hosted
-        if others or type(position) is not int or self._switch or _UNNOTICED:
-            return self.guarded
-        dispatch = self._behind_guard
-
-        def guard(*args: Any, **kwargs: Any) -> Any:
-            value = args[position] if position < len(args) else None
-            if type(value) is not _NUMPY or not value.dtype.isnative or len(self._hosted) > 1:
-                return self.guarded(*args, **kwargs)
-            try:
-                return dispatch(*args, **kwargs)
-            except ValueError as error:
-                self._reraise(error, args, kwargs)
-
-        return guard
-
-    def _reraise(self, error: ValueError, args: Sequence[Any], kwargs: dict[str, Any]) -> NoReturn:
-        if type(error) is ValueError and str(error).partition(":")[0].isupper():  # A status.
-            raise self._explain(error, args, kwargs) from None
-        raise error
-
-    def _miss(self, guarded: bool, /, *args: Any, **kwargs: Any) -> tuple[Any, Shortcut | None]:
-        try:  # noqa: SIM105  `contextlib.suppress` would meet the error first.
-            self._flatten(0)  # jaxlib leaves an error set if a pytree is too deep: this raises it.
-        except (SystemError, RecursionError):
-            pass
-        if guarded and self._switch:  # The user's callbacks must see the mode that the user set.
-            self._switch(_thread.x64)
-        result, shortcut = self._full_call(args, kwargs)
-        if self.is_stale:
-            return result, None
-        hosted = shortcut and [
-            key
-            for key, value in (*enumerate(args), *kwargs.items())
-            if any(isinstance(leaf, _HOST) for leaf in self._flatten(value)[0])
-        ]
-        if hosted:
-            self._hosted = tuple(dict.fromkeys((*self._hosted, *hosted)))
-        if shortcut:
-            self._on_switch(self._guard() if hosted else self._usual)
-        return result, shortcut if guarded or not hosted else None
-
-    def _plain(self, value: Any) -> bool:
-        leaves = self._flatten(value)[0]
-        if set(map(type, leaves)) != {np.ndarray}:
-            leaves = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
-            if any(hasattr(leaf, "mask") for leaf in leaves):
-                return False
-        return all(map(_is_native, leaves))
-
-    def _usable(self, call: Any) -> bool:
-        """Whether every device array of a call is alive, and there only once."""
-        try:
-            arrays = [
-                leaf for leaf in self._flatten(call)[0] if type(leaf) is jaxlib_runtime.ArrayType
-            ]
-        except UNFLATTENABLE:
-            return False
-        distinct = len(set(map(id, arrays))) == len(arrays)
-        return distinct and not any(map(jaxlib_runtime.ArrayType.is_deleted, arrays))
+        """Sends the next call to the launcher."""
+        jaxlib_dispatch.clear_dispatcher(self._dispatch)

@@ -1,12 +1,12 @@
 """Loads the kernels of one plan, and runs its stages."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prejit.compat import jaxlib_plugins, jaxlib_runtime
+from prejit.compat import jax_state, jaxlib_arrays, jaxlib_dispatch, jaxlib_plugins, jaxlib_runtime
 from prejit.compat.jaxlib_runtime import Array, Device, Executable
 from prejit.runtime.calls import dtypes
 from prejit.runtime.errors import IncompatibleError
@@ -19,7 +19,13 @@ from prejit.runtime.pjrt.placing import Placement
 from prejit.runtime.platforms import CPU, CUDA
 
 
-class Library:
+def epoch() -> tuple[bool, int]:
+    """Changes when jax is imported and in a forked child. What is made in one suits no other."""
+    forks.check_usable()
+    return bool(jax_state.loaded_jax()), forks.depth
+
+
+class LoadedBundle:
     """What a model has on its devices. Plans that share a kernel or a constant share it here."""
 
     def __init__(self, bundle: Bundle, devices: Mapping[str, Sequence[Device]]) -> None:
@@ -64,7 +70,7 @@ class Library:
                 f"XLA cannot load the code in {self.bundle.name}: {error}\n"
                 "Run `prejit rebuild` on it with the packages that are installed here."
             ) from None
-        if self._is_early_cuda(kernel.target) and jaxlib_runtime.lacks_cudnn_engine(loaded):
+        if self._is_early_cuda(kernel.target) and jaxlib_dispatch.lacks_cudnn_engine(loaded):
             raise IncompatibleError(
                 f"{self.bundle.name} has a convolution for which an earlier prejit chose no cuDNN "
                 "engine, so it cannot run. Run `prejit rebuild` on it."
@@ -93,19 +99,21 @@ class Executor:
     """A plan on real devices.
 
     Attributes:
+        epoch: The `epoch()` that it was made in.
+        signature: What it takes and returns.
         schedule: What it follows.
         placements: For each of the schedule's copies.
         avals: The abstract value of each copy.
         executables: For each stage.
-        is_direct: Whether they take and return arrays as those are. See `layouts`.
+        is_one_launch: Whether a call only launches one executable, and returns its results.
         constants: The copies that are constants.
     """
 
     def __init__(
-        self, library: Library, signature: Signature, plan: Plan, schedule: Schedule
+        self, loaded: LoadedBundle, signature: Signature, plan: Plan, schedule: Schedule
     ) -> None:
-        self.schedule = schedule
-        select = functools.cache(library.select)
+        self.epoch, self.signature, self.schedule = epoch(), signature, schedule
+        select = functools.cache(loaded.select)
         self.placements = [
             Placement(site.port, select(site.target, site.devices))
             for _, site in self.schedule.copies
@@ -117,11 +125,12 @@ class Executor:
         runs = [(plan.kernels[stage.kernel], stage) for stage in plan.stages]
         wanted = [(k, select(k.target, stage_devices(k, stage))) for k, stage in runs]
         unusual = [None if relayout.is_default(k, devices[0]) else k for k, devices in wanted]
-        self.is_direct = not any(unusual)
-        self.executables = library.executables(wanted)
+        is_one_stage = [step.results for step in schedule.steps] == [schedule.outputs]
+        self.is_one_launch = is_one_stage and not any(unusual)
+        self.executables = loaded.executables(wanted)
         stored = zip(plan.constants, self.schedule.given[len(signature.inputs) :], strict=True)
         self.constants = {
-            copy: library.constant(constant, self.placements[copy])
+            copy: loaded.constant(constant, self.placements[copy])
             for constant, copies in stored
             for copy in copies
         }
@@ -131,6 +140,15 @@ class Executor:
             for position, leaf in enumerate(signature.outputs)
             if (finish := _finisher(leaf.dtype, dtypes.key_implementation(leaf)))
         ]
+
+    def place(self, values: Iterable[tuple[int, Any]]) -> dict[int, Array]:
+        """Puts checked inputs, each with its number, where stages read them. Returns each copy."""
+        inputs, given, placements = self.signature.inputs, self.schedule.given, self.placements
+        return {
+            copy: placements[copy].place(value, inputs[number])
+            for number, value in values
+            for copy in given[number]
+        }
 
     def run(self, given: Mapping[int, Array]) -> list[Array]:
         """Launches every stage without waiting, given each copy of each input. Returns outputs."""
@@ -147,9 +165,9 @@ class Executor:
                 del held[copy]
         return [held[copy] for copy in self.schedule.outputs]
 
-    def fixing(self, fixed: Mapping[int, Array]) -> Callable[[Mapping[int, Array]], list[Array]]:
+    def bind(self, fixed: Mapping[int, Array]) -> Callable[[Mapping[int, Array]], list[Array]]:
         """`run`, for calls that always have those copies, and so give only the others."""
-        if len(self._stages) > 1 or self.schedule.outputs != self._stages[0].results:
+        if not self.is_one_launch:
             return (lambda given: self.run({**fixed, **given})) if fixed else self.run
         launch, operands = self._stages[0][:2]
         usual = list(map({**self.constants, **fixed}.get, operands))
@@ -163,9 +181,15 @@ class Executor:
 
         return run
 
-    def finish(self, outputs: Sequence[Array]) -> list[Any]:
-        """Turns the plain arrays that stand for random keys and `float0` into those."""
+    def finish(self, outputs: Sequence[Array], flipped: Collection[int]) -> list[Any]:
+        """Makes random keys and `float0` of their plain arrays, and flips some weak types."""
         finished = list(outputs)
+        for position in flipped:
+            placement = self.placements[self.schedule.outputs[position]]
+            abstract = placement.abstract(not self.signature.outputs[position].weak_type)
+            finished[position] = jaxlib_arrays.rewrap(
+                outputs[position], abstract, placement.jaxlib_sharding
+            )
         for position, finish in self._finishers:
             finished[position] = finish(finished[position])
         return finished
@@ -196,8 +220,10 @@ class Executor:
                     aliases.append((source, destination))
                 else:
                     sends.append((source, destination, _sender(goal)))
-            results = [(self.avals[copy], self.placements[copy].native) for copy in step.results]
-            launch = jaxlib_runtime.launcher(executable, results)
+            results = [
+                (self.avals[copy], self.placements[copy].jaxlib_sharding) for copy in step.results
+            ]
+            launch = jaxlib_dispatch.launcher(executable, results)
             if kernel:
                 ports = ([self.placements[c] for c in own] for own in (step.operands, step.results))
                 launch = relayout.converting(launch, kernel, *ports)
@@ -209,17 +235,17 @@ class Executor:
 
 def _sender(goal: Placement) -> Callable[[Array], Array]:
     """A function that starts a transfer from other devices of the goal's client."""
-    send = functools.partial(jaxlib_runtime.transfer, native=goal.native)
+    send = functools.partial(jaxlib_arrays.transfer, sharding=goal.jaxlib_sharding)
     if len(goal.devices) > 1 or goal.devices[0].platform != CPU:
         return send
     # numpy's own dtypes come through the buffer protocol, which is by far the quickest.
-    read = np.asarray if goal.dtype.isbuiltin == 1 else jaxlib_runtime.join_shards
+    read = np.asarray if goal.dtype.isbuiltin == 1 else jaxlib_arrays.join_shards
 
     def share_or_send(array: Array) -> Array:
         # XLA copies on another thread, and then runs the reader on a third. Waking those takes
         # longer than a small stage, which is done by the time its launch returns.
         if array.is_ready() and (host := read(array)) is not None:
-            return jaxlib_runtime.assemble(goal.aval, goal.native, [host], goal.devices)
+            return jaxlib_arrays.assemble(goal.aval, goal.jaxlib_sharding, [host], goal.devices)
         return send(array)
 
     return share_or_send
@@ -234,6 +260,6 @@ def _is_stuck(origin: Placement, goal: Placement) -> bool:
 def _finisher(dtype: str, key_implementation: str | None) -> Callable[[Array], Any] | None:
     if dtype == "float0":
         return lambda array: np.zeros(array.aval.shape, dtypes.FLOAT0)
-    if key_implementation and (jax := jaxlib_runtime.loaded_jax()):
+    if key_implementation and (jax := jax_state.loaded_jax()):
         return functools.partial(jax.random.wrap_key_data, impl=key_implementation)
     return None

@@ -10,9 +10,11 @@ import threading
 import weakref
 from typing import Any, TypeVar
 
-from prejit.compat import jaxlib_runtime
-from prejit.compat.jaxlib_runtime import Array, Device, Host
+from prejit.compat import jax_state, jaxlib_arrays, jaxlib_clients, jaxlib_runtime
+from prejit.compat.jaxlib_arrays import Host
+from prejit.compat.jaxlib_runtime import Array, Device
 from prejit.errors import UsageError
+from prejit.runtime.pjrt import shards
 
 T = TypeVar("T")
 
@@ -47,7 +49,7 @@ def is_inherited(client: object) -> bool:
 
 def predates(array: Array) -> bool:
     """Whether an array was made before the fork."""
-    return bool(_inherited) and is_inherited(jaxlib_runtime.devices_of(array)[0].client)
+    return bool(_inherited) and is_inherited(jaxlib_arrays.devices_of(array)[0].client)
 
 
 def read_shard(array: Array, device: Device) -> Host:
@@ -55,7 +57,7 @@ def read_shard(array: Array, device: Device) -> Host:
     if device.platform != "cpu":
         raise refusal("its accelerators")
     try:
-        return jaxlib_runtime.view_shard(array, device)
+        return shards.view(array, device)
     except jaxlib_runtime.XlaError as error:
         raise refusal(f"its {array.aval.dtype} array ({error})") from None
 
@@ -87,16 +89,16 @@ def _in_child() -> None:
     global depth, _jax_was_starting  # noqa: PLW0603
     postponed.release()
     depth += 1
-    _jax_was_starting = jaxlib_runtime.jax_is_starting()
+    _jax_was_starting = jax_state.jax_is_starting()
     for dispatch in list(_dispatchers):
         dispatch.forget()
     used = list(_watched.values())
     if not _jax_was_starting:
-        used += [*jaxlib_runtime.jax_clients().values(), *(jaxlib_runtime.jax_cluster() or ())[:1]]
+        used += [*jax_state.jax_clients().values(), *(jax_state.jax_cluster() or ())[:1]]
     for client in used:
         if not is_inherited(client):
             _inherited[id(client)] = client
-            jaxlib_runtime.keep_forever(client)  # Its destructor would wait for its threads.
+            jaxlib_clients.keep_forever(client)  # Its destructor would wait for its threads.
             if id(client) in _watched and getattr(client, "platform", None) == "cpu":
                 _delete_unfinished(client)
 

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jaxlib_handlers, jaxlib_runtime
 from prejit.errors import UsageError
 from prejit.runtime import platforms
 from prejit.runtime.pjrt import drivers
@@ -32,7 +32,7 @@ def register_handler(name: str, handler: Any, platform: str = "cpu") -> None:
         handler = _capsules(handler, what, _STAGES, "execute")
     else:
         handler = _capsule(handler, what)
-    _register(jaxlib_runtime.register_handler, name, handler, platform)
+    _register(jaxlib_handlers.register_handler, name, handler, platform)
 
 
 def register_type(name: str, registration: Mapping[str, Any], platform: str = "cpu") -> None:
@@ -44,7 +44,7 @@ def register_type(name: str, registration: Mapping[str, Any], platform: str = "c
         platform: Where the handler runs.
     """
     capsules = _capsules(registration, f"The type {name!r}", _TYPE_PARTS, "type_id")
-    _register(jaxlib_runtime.register_type, name, capsules, platform)
+    _register(jaxlib_handlers.register_type, name, capsules, platform)
 
 
 def _register(register: Any, name: str, value: Any, platform: str) -> None:

@@ -1,6 +1,7 @@
 """Turns host arrays and other devices' arrays into the multi-device inputs that a kernel takes."""
 
 import contextlib
+import copy as copying
 import functools
 import mmap
 from collections.abc import Callable, Sequence
@@ -8,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from prejit.compat import jaxlib_runtime
-from prejit.compat.jaxlib_runtime import Array, Device, Host
-from prejit.runtime.calls.dtypes import numpy_dtype
+from prejit.compat import jax_state, jaxlib_arrays
+from prejit.compat.jaxlib_arrays import Host
+from prejit.compat.jaxlib_runtime import Array, ArrayType, Device
+from prejit.runtime.calls import dtypes, leaves
+from prejit.runtime.calls.leaves import Index
+from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.records import Port
-from prejit.runtime.pjrt import arrays
+from prejit.runtime.format.signature import Leaf
+from prejit.runtime.pjrt import arrays, shards
 from prejit.runtime.platforms import CPU
 from prejit.sharding.spec import Sharding
-
-Index = tuple[slice, ...]
 
 _ALIGNMENT = 64  # What XLA's CPU client needs to use memory where it lies.
 _LARGE = 1 << 16
@@ -28,18 +31,39 @@ class Placement:
 
     def __init__(self, port: Port, devices: Sequence[Device]) -> None:
         self.shape = port.shape
-        self.dtype = numpy_dtype(port.dtype)
+        self.dtype = dtypes.numpy_dtype(port.dtype)
         self.sharding = port.sharding
         self.devices = tuple(devices)
         self.memory = port.memory
-        naming = port.sharding.mesh, port.sharding.spec, bool(jaxlib_runtime.loaded_jax())
-        self.native = _native(port.sharding, self.devices, port.memory, naming)
+        naming = port.sharding.mesh, port.sharding.spec, bool(jax_state.loaded_jax())
+        self.jaxlib_sharding = _shared_sharding(port.sharding, self.devices, port.memory, naming)
         self.aval = self.abstract(weak_type=False)
 
     def abstract(self, weak_type: bool) -> Any:
         """The abstract value of an array that lies here."""
-        plain = jaxlib_runtime.aval(self.shape, self.dtype, weak_type)
-        return jaxlib_runtime.typed_aval(plain, self.sharding, self.native)
+        plain = jaxlib_arrays.aval(self.shape, self.dtype, weak_type)
+        is_explicit = self.sharding.mesh is not None and self.sharding.mesh.explicit
+        return jaxlib_arrays.sharded_aval(plain, self.jaxlib_sharding) if is_explicit else plain
+
+    def weakly_typed(self) -> "Placement":
+        """The same place, for arrays that have a weak type."""
+        weak = copying.copy(self)
+        weak.aval = self.abstract(weak_type=True)
+        return weak
+
+    def place(self, value: Any, leaf: Leaf, copy: bool = False) -> Array:
+        """Puts the checked value of a leaf here. See `from_host` for `copy`."""
+        if type(value) is ArrayType:
+            try:
+                return self.from_devices(value)
+            except ArgumentError as error:
+                raise ArgumentError(f"argument {leaf.path} has another sharding. {error}") from None
+        if callable(value):
+            shape = self.sharding.shard_shape(self.shape)
+            return self.from_callback(leaves.checked_callback(value, leaf, shape, self.dtype))
+        if value.dtype == dtypes.FLOAT0:
+            value = np.zeros(value.shape, self.dtype)
+        return self.from_host(value, copy)
 
     @functools.cached_property
     def _local(self) -> tuple[list[Device], list[int], dict[int, Any]]:
@@ -52,7 +76,11 @@ class Placement:
 
     def holds(self, array: Array) -> bool:
         """Whether the array lies here already."""
-        return jaxlib_runtime.lies_as(array, self.native, self.sharding)
+        is_alike = jaxlib_arrays.jaxlib_sharding_of(array) is self.jaxlib_sharding or (
+            jaxlib_arrays.shares_memory_space(array, self.jaxlib_sharding)
+            and shards.sharding_of(array) == self.sharding
+        )
+        return is_alike and shards.has_default_layout(array)
 
     def from_host(self, host: Host, copy: bool = False) -> Array:
         """Places a whole array. A CPU uses aligned memory where it lies, unless `copy` is set.
@@ -62,41 +90,39 @@ class Placement:
         devices, tiles, indices = self._local
         if host.nbytes < _LARGE:
             whole = host.copy() if copy else host
-            shards = {tile: _part(whole, index) for tile, index in indices.items()}
+            parts = {tile: _part(whole, index) for tile, index in indices.items()}
         elif copy or len(self.devices) > 1:
             return self.from_callback(functools.partial(_part, host), copy)
         else:
-            shards = {tiles[0]: host}
-        return jaxlib_runtime.assemble(
-            self.aval, self.native, [shards[tile] for tile in tiles], devices
+            parts = {tiles[0]: host}
+        return jaxlib_arrays.assemble(
+            self.aval, self.jaxlib_sharding, [parts[tile] for tile in tiles], devices
         )
 
     def from_callback(self, read: Callable[[Index], Host], copy: bool = True) -> Array:
         """Places an array tile by tile, so that the host needs room for one tile at a time."""
         devices, tiles, indices = self._local
-        abstract = jaxlib_runtime.aval(self.sharding.shard_shape(self.shape), self.dtype)
+        abstract = jaxlib_arrays.aval(self.sharding.shard_shape(self.shape), self.dtype)
         alone = Sharding.replicated(len(self.shape))
-        shards: dict[Device, Array] = {}
+        parts: dict[Device, Array] = {}
         copy = copy and (devices[0].platform == CPU or bool(self.memory))  # Sending it is a copy.
         for tile, index in indices.items():
             host = _aligned(read(index), copy)  # CPU devices that replicate it share this memory.
             for device in (d for d, held in zip(devices, tiles, strict=True) if held == tile):
-                native = jaxlib_runtime.native_sharding(alone, [device], self.memory)
-                shards[device] = jaxlib_runtime.assemble(abstract, native, [host], [device])
-                shards[device].block_until_ready()
-        return jaxlib_runtime.assemble(
-            self.aval, self.native, [shards[d] for d in devices], devices
+                single = shards.to_jaxlib(alone, [device], self.memory)
+                parts[device] = jaxlib_arrays.assemble(abstract, single, [host], [device])
+                parts[device].block_until_ready()
+        return jaxlib_arrays.assemble(
+            self.aval, self.jaxlib_sharding, [parts[d] for d in devices], devices
         )
 
     def from_devices(self, array: Array) -> Array:
         """Moves an array here: directly if it is cut the same way, else through the host."""
         if self.holds(array):
             return array
-        direct = self.can_transfer(
-            jaxlib_runtime.devices_of(array), jaxlib_runtime.sharding_of(array)
-        )
-        if direct and jaxlib_runtime.is_transferable(array):
-            return jaxlib_runtime.transfer(array, self.native)
+        direct = self.can_transfer(jaxlib_arrays.devices_of(array), shards.sharding_of(array))
+        if direct and shards.is_transferable(array):
+            return jaxlib_arrays.transfer(array, self.jaxlib_sharding)
         return self.from_host(arrays.to_numpy(array))
 
     def can_transfer(self, devices: Sequence[Device], sharding: Sharding) -> bool:
@@ -109,9 +135,11 @@ class Placement:
 
 
 @functools.lru_cache(maxsize=4096)
-def _native(sharding: Sharding, devices: tuple[Device, ...], memory: str, _naming: object) -> Any:
+def _shared_sharding(
+    sharding: Sharding, devices: tuple[Device, ...], memory: str, _naming: object
+) -> Any:
     """One object for equal shardings, so that comparing them is a matter of identity."""
-    return jaxlib_runtime.native_sharding(sharding, devices, memory)
+    return shards.to_jaxlib(sharding, devices, memory)
 
 
 def _part(host: Host, index: Index) -> Host:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from prejit.compat import jaxlib_runtime
-from prejit.compat.jaxlib_runtime import Array, Device, Host
+from prejit.compat import jaxlib_arrays
+from prejit.compat.jaxlib_arrays import Host
+from prejit.compat.jaxlib_runtime import Array, Device
 from prejit.runtime.calls.dtypes import numpy_dtype, type_text
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Kernel, Port
@@ -62,7 +63,7 @@ def _order(port: Port, device: Device) -> tuple[int, ...] | None:
     if device.platform == CPU:
         return None if order == tuple(range(len(order))) else order
     shape = port.sharding.shard_shape(port.shape)
-    default = jaxlib_runtime.default_layout(device, numpy_dtype(port.dtype), shape)
+    default = jaxlib_arrays.default_layout(device, numpy_dtype(port.dtype), shape)
     return None if order == _major_to_minor(str(default)) else order
 
 
@@ -81,4 +82,4 @@ def _convert(array: Array, change: Callable[[Host], Host] | None, placement: Pla
         return array
     shards = arrays.local_shards(array)
     data, devices = [change(shard.data) for shard in shards], [shard.device for shard in shards]
-    return jaxlib_runtime.assemble(array.aval, placement.native, data, devices)
+    return jaxlib_arrays.assemble(array.aval, placement.jaxlib_sharding, data, devices)

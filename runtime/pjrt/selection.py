@@ -40,7 +40,7 @@ def choose(bundle: Bundle, target: object = None, devices: Sequence[Any] | None 
                 f"{bundle.name} runs as {best.name}, and not on this machine's accelerator:"
                 f"{_listed(passed)}\nTo choose so on purpose, load it with target={best.name!r}.",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         return best
     advice = "\nTo add one for this machine, build with its target: `prejit targets` lists them."

@@ -12,7 +12,7 @@ import collections
 from collections.abc import MutableMapping, Sequence
 from typing import Any, NamedTuple
 
-from prejit.runtime.format.records import Part
+from prejit.runtime.format.signature import Part
 from prejit.runtime.statics import origins
 from prejit.runtime.statics.introspection import Opened, opened
 

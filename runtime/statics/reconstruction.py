@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jax_state
 from prejit.runtime.calls import dtypes
 from prejit.runtime.statics import origins
 from prejit.runtime.statics.fingerprints import Fingerprint, difference
@@ -138,10 +138,9 @@ def _joined(part: Opened, fields: dict[str, Any]) -> Any:
     if kind.endswith(("scalar", "array", "Array")):
         return _array(kind, part.proofs[0])
     if kind == "treedef":
-        registry = jaxlib_runtime.tree_registry()
-        return jaxlib_runtime.TreeDef.from_node_data_and_children(
-            registry, fields["node"], fields["children"]
-        )
+        if not jax_state.loaded_jax():
+            raise LookupError
+        return jax_state.treedef(fields["node"], fields["children"])
     makers: dict[str, Callable[[], Any]] = {
         "float": lambda: float(text) if not fields else math.copysign(math.nan, *fields.values()),
         "complex": lambda: complex(text),
@@ -149,7 +148,7 @@ def _joined(part: Opened, fields: dict[str, Any]) -> Any:
         "dtype": lambda: dtypes.numpy_dtype(text),
         "module": lambda: sys.modules[text],
         "enum": lambda: fields["class"](fields[".value"]),
-        "spec": lambda: jaxlib_runtime.loaded_jax().P(*fields["axes"]),
+        "spec": lambda: jax_state.loaded_jax().P(*fields["axes"]),
         "method": lambda: types.MethodType(fields[".__func__"], fields[".__self__"]),
         "partial": lambda: functools.partial(
             fields[".func"], *fields[".args"], **fields[".keywords"]
@@ -188,5 +187,5 @@ def _array(kind: str, proof: str) -> Any:
     shape = [int(size) for size in sizes.split(",") if size]
     array = np.frombuffer(bytes.fromhex(contents), dtypes.numpy_dtype(dtype)).reshape(shape)
     if kind.endswith("jax.Array"):
-        return jaxlib_runtime.loaded_jax().numpy.asarray(array.item() if "weak" in kind else array)
+        return jax_state.loaded_jax().numpy.asarray(array.item() if "weak" in kind else array)
     return array[()] if kind == "scalar" else array

@@ -66,7 +66,7 @@ def test_aligned_arguments_and_constants_are_not_copied(tmp_path):
     script = """
 memory = np.ones((64 << 20) + 64, "u1")
 x = memory[-memory.ctypes.data % 64 :][: 64 << 20].view("i4").reshape(-1, 1024)
-runtime.load
+import prejit.runtime.pjrt.engine
 before = status("VmRSS")
 model = runtime.load(sys.argv[1])
 assert [int(model(x, row)) for row in (1, 2, 3)] == [0x01010102 + 1024 * row for row in (1, 2, 3)]

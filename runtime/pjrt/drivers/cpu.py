@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jaxlib_clients, jaxlib_handlers
 from prejit.runtime.devices.cpu_features import has_feature
 from prejit.runtime.errors import IncompatibleError
 from prejit.runtime.format.records import Requirements
@@ -12,8 +12,6 @@ from prejit.runtime.io import threads
 
 ELASTIC = True
 XLA_NAME = "Host"
-
-_LIBRARIES = ("jaxlib.lapack", "jaxlib.cpu._math", "jaxlib.cpu_sparse")
 
 
 def obstacle(needs: Requirements, local_devices: int) -> str | None:
@@ -33,20 +31,20 @@ def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
 
 def create_client(local_devices: int, cluster: Any) -> Any:
     """A client with exactly that many devices: each one more is a thread more."""
-    return jaxlib_runtime.cpu_client(max(local_devices, 1), cluster)
+    return jaxlib_clients.cpu_client(max(local_devices, 1), cluster)
 
 
 def provide_handlers(names: Sequence[str]) -> list[str]:
     """Registers LAPACK and the like, which jax does as it lowers."""
-    missing = set(names) - jaxlib_runtime.cpu_handlers()
-    for library in _LIBRARIES:
-        offered = jaxlib_runtime.library_handlers(library, "cpu") if missing else {}
+    missing = set(names) - jaxlib_handlers.cpu_handlers()
+    for library in jaxlib_handlers.CPU_LIBRARIES:
+        offered = jaxlib_handlers.library_handlers(library, "cpu") if missing else {}
         for name in missing & offered.keys():
-            jaxlib_runtime.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
+            jaxlib_handlers.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
         missing -= offered.keys()
     if any(name.startswith(("lapack_", "blas_")) for name in names):
         try:
-            jaxlib_runtime.initialize_lapack()
+            jaxlib_handlers.initialize_lapack()
         except ImportError as error:
             raise IncompatibleError(
                 f"The bundle calls LAPACK, which jaxlib takes from scipy ({error}). Install scipy."

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.compat import jaxlib_plugins, jaxlib_runtime, releases
+from prejit.compat import jax_state, jaxlib_handlers, jaxlib_plugins, jaxlib_runtime, releases
 from prejit.compat.jaxlib_runtime import Client, Device
 from prejit.runtime.cluster import cluster
 from prejit.runtime.devices import gpus, nvidia
@@ -17,8 +17,6 @@ from prejit.runtime.platforms import CUDA
 
 ELASTIC = False
 XLA_NAME = "CUDA"
-
-_HANDLERS = tuple(f"jaxlib.gpu_{name}" for name in ("solver", "linalg", "prng", "sparse", "rnn"))
 
 # XLA looks for these as its first client starts, and never again.
 _PROBED = ("cudnn",)
@@ -150,7 +148,7 @@ def partial_devices(ids: Sequence[int]) -> list[Device] | None:
     Beside jax or other hosts, the GPUs are those that jax would open.
     """
     forks.check_usable()
-    if jaxlib_runtime.loaded_jax() or cluster.current() or max(ids) >= len(visible_gpus()):
+    if jax_state.loaded_jax() or cluster.current() or max(ids) >= len(visible_gpus()):
         return None
     # XLA keeps NCCL's communicators by device id for the whole process, and a client numbers its
     # devices from 0. So one that may run collectives starts at the first GPU.
@@ -216,10 +214,13 @@ def misfit(needs: Requirements, devices: Sequence[Device]) -> str | None:
 
 def provide_handlers(names: Sequence[str]) -> list[str]:
     """Registers cuSOLVER and the like. The plugin cannot list the user's: XLA checks those."""
-    for library in (*_HANDLERS, *(f"{cuda.kernels}._math" for cuda in _loaded)):
-        offered = jaxlib_runtime.library_handlers(library, XLA_NAME)
+    for library in (
+        *jaxlib_handlers.CUDA_LIBRARIES,
+        *(f"{cuda.kernels}._math" for cuda in _loaded),
+    ):
+        offered = jaxlib_handlers.library_handlers(library, XLA_NAME)
         for name in offered.keys() & set(names):
-            jaxlib_runtime.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
+            jaxlib_handlers.register_handler(name, offered[name][0], XLA_NAME, offered[name][1])
     if any("hybrid" in name for name in names):
         jaxlib_plugins.initialize_cuda_hybrids()
     return []

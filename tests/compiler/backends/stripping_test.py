@@ -7,7 +7,7 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.compat import jaxlib_plugins, jaxlib_runtime
+from prejit.compat import jaxlib_clients, jaxlib_plugins
 from tests.support.bundles import assert_same
 
 RNG = np.random.default_rng(0)
@@ -66,7 +66,7 @@ def build(function, *arguments, strip, **settings):
 
 def loaded_hlo(bundle):
     (kernel,) = bundle.plan(bundle.manifest.variants[0], 0).kernels
-    devices = jaxlib_runtime.cpu_client(1).devices()
+    devices = jaxlib_clients.cpu_client(1).devices()
     executable = jaxlib_plugins.load_executable(bundle.read(kernel.code), devices, 0)
     return executable.hlo_modules()[0].to_string()
 

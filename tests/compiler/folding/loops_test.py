@@ -9,7 +9,7 @@ import pytest
 
 import prejit
 from prejit import runtime
-from prejit.compat import jaxlib_plugins, jaxlib_runtime
+from prejit.compat import jaxlib_clients, jaxlib_plugins
 from prejit.compiler import folding, staging
 from prejit.compiler.link import locations
 from prejit.ir import mlir
@@ -148,7 +148,7 @@ def test_a_bundle_with_a_loop_copies_no_weight_and_reports_every_layer():
 
     (kernel,) = looped.plan(looped.manifest.variants[0], 0).kernels
     loaded = jaxlib_plugins.load_executable(
-        looped.read(kernel.code), jaxlib_runtime.cpu_client(1).devices(), 0
+        looped.read(kernel.code), jaxlib_clients.cpu_client(1).devices(), 0
     )
     text = loaded.hlo_modules()[0].to_string()
     assert " while(" in text

@@ -11,7 +11,7 @@ from jax import lax
 
 import prejit
 from prejit import runtime
-from prejit.compat import jaxlib_runtime
+from prejit.compat import jaxlib_arrays, jaxlib_dispatch, jaxlib_runtime
 from tests.compiler.placement.plans import (
     LEVELS,
     assert_same,
@@ -112,7 +112,7 @@ def test_a_program_that_returns_nothing():
 def test_a_program_on_one_other_device_is_one_stage_that_skips_python(monkeypatch):
     model = runtime.load(check(cpu(2)(lambda w, x: (layer(x, w), w + 1)), W, X))
     for _ in range(2):  # The first call with numpy arguments sets up the guard that they need.
-        assert jaxlib_runtime.devices_of(model(W, X)[0]) == (model.devices[2],)
+        assert jaxlib_arrays.devices_of(model(W, X)[0]) == (model.devices[2],)
     monkeypatch.delattr("prejit.runtime.pjrt.executor.Executor.run")
     assert_same(model(W, X), (layer(X, W), jnp.add(W, 1)))
 
@@ -193,7 +193,7 @@ def test_an_intermediate_is_overwritten_only_by_its_only_reader():
 
 def test_intermediates_are_freed_at_their_last_use(ring_bundle, monkeypatch):
     made, alive = [], []
-    launcher = jaxlib_runtime.launcher
+    launcher = jaxlib_dispatch.launcher
 
     def watching(*arguments):
         def launch(operands, real=launcher(*arguments)):  # noqa: B008
@@ -204,7 +204,7 @@ def test_intermediates_are_freed_at_their_last_use(ring_bundle, monkeypatch):
 
         return launch
 
-    monkeypatch.setattr(jaxlib_runtime, "launcher", watching)
+    monkeypatch.setattr(jaxlib_dispatch, "launcher", watching)
     runtime.load(ring_bundle)(X, W)
     # The caller's x, a result whose memory the operand shares, and one that jaxlib has yet to drop.
     assert max(alive) <= 3

@@ -1,0 +1,143 @@
+"""What an engine provides. `runtime.pjrt` runs bundles, and `runtime.native` runs libraries."""
+
+import abc
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from prejit.runtime.calls import dtypes, leaves
+from prejit.runtime.calls.parameters import Call, Parameters
+from prejit.runtime.calls.trees import Trees
+from prejit.runtime.errors import ArgumentError
+from prejit.runtime.format.signature import Signature
+
+if TYPE_CHECKING:
+    from prejit.sharding.spec import Sharding
+
+Repeater = Callable[..., Any]
+"""Takes leaves and returns a list of outputs, or None if the call needs the full checks."""
+
+
+class Engine(NamedTuple):
+    """A file that is ready to run on this machine.
+
+    Attributes:
+        target: The canonical name of the code that was chosen.
+        devices: The devices that it runs on.
+        entries: The entry point of each signature.
+        overload: Makes the `Overload` of a signature, given its position in `entries`.
+    """
+
+    target: str
+    devices: tuple[Any, ...]
+    entries: tuple[str, ...]
+    overload: Callable[[int], "Overload"]
+
+
+class LeafInfo(NamedTuple):
+    """An argument or a result as loaded. An argument that the code never reads has no sharding."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    sharding: Any
+    donated: bool
+
+    def __repr__(self) -> str:
+        text = f"{dtypes.type_text(self.dtype, self.shape)} {self.sharding or 'unused'}"
+        return f"{self.path}: {text}{' donated' * self.donated}"
+
+
+class SignatureInfo(NamedTuple):
+    """One way to call an entry point."""
+
+    entry: str
+    parameters: tuple[str, ...]
+    inputs: tuple[LeafInfo, ...]
+    outputs: tuple[LeafInfo, ...]
+
+
+class Overload(abc.ABC):
+    """One signature of an entry point. This class checks a call, and an engine's subclass runs it.
+
+    A checked value is a numpy array or scalar, a device array or a callback, of its input's type.
+
+    Args:
+        signature: What it takes and returns.
+        damaged: Makes the error for a file that contradicts itself, given the cause.
+    """
+
+    checks_device_arrays = False
+    """Whether a repeater checks the shape, dtype and weakness of a device array by itself."""
+
+    def __init__(self, signature: Signature, damaged: Callable[[str], Exception]) -> None:
+        self.signature = signature
+        try:
+            self.trees = Trees(signature)
+            self.parameters = Parameters(self.trees)
+        except ValueError as error:
+            raise damaged(str(error)) from None
+
+    @abc.abstractmethod
+    def shardings(self) -> Sequence["Sharding | None"]:
+        """That of each input and then each output, without loading any code."""
+
+    @abc.abstractmethod
+    def put(self, value: Any, number: int, weak: bool = False) -> Any:
+        """Copies the checked value of one input to where calls can use it with no more work."""
+
+    @abc.abstractmethod
+    def run(self, values: Sequence[Any], flipped: Collection[int] = ()) -> list[Any]:
+        """Runs on a checked value for each input. See `flipped_results` for `flipped`."""
+
+    @abc.abstractmethod
+    def repeater(self, values: Sequence[Any], bound: int, flipped: Collection[int]) -> Repeater:
+        """The quickest way to run again on values of the same types.
+
+        The first `bound` values are always these very ones, and the repeater takes the others.
+        """
+
+    def load(self) -> None:  # noqa: B027
+        """Loads the code now, if it would otherwise be loaded by the first call."""
+
+    def epoch(self) -> object:
+        """Changes when the results of `put` and `repeater` have to be made again."""
+        return None
+
+    def info(self) -> SignatureInfo:
+        """Describes the signature."""
+        entry, parameters, _, _, inputs, outputs = self.signature[:6]
+        described = tuple(
+            LeafInfo(leaf.path, leaf.shape, leaf.dtype, sharding, leaf.donated)
+            for leaf, sharding in zip((*inputs, *outputs), self.shardings(), strict=True)
+        )
+        return SignatureInfo(entry, parameters, described[: len(inputs)], described[len(inputs) :])
+
+    def check(
+        self, values: Sequence[Any], numbers: range | None = None, weakness: bool = True
+    ) -> list[Any]:
+        """Checks the values of the inputs with those numbers, by default all."""
+        inputs, narrows = self.signature.inputs, self.signature.narrows
+        expected = inputs if numbers is None else inputs[numbers.start : numbers.stop]
+        if len(values) != len(expected):
+            raise ArgumentError(f"takes {len(expected)} arrays, but {len(values)} were given.")
+        checked = []
+        for value, leaf in zip(values, expected, strict=True):
+            checked.append(leaves.checked(value, leaf, narrows))
+            if leaf.strict and weakness:
+                leaves.check_weakness(value, leaf)
+        return checked
+
+    def distance(self, call: Call) -> tuple[bool, int]:
+        """How far a call that fits is from the one that was built for."""
+        distances = map(leaves.distance, call.match.leaves, self.signature.inputs)
+        return bool(call.warning), sum(distances)
+
+    def flipped_results(self, given: Sequence[Any]) -> list[int]:
+        """The outputs that have the other weakness than at the build, for these arguments."""
+        inputs = self.signature.inputs
+        return [
+            position
+            for position, leaf in enumerate(self.signature.outputs)
+            if leaf.weak_with
+            and leaf.weak_type != all(leaves.is_weak(given[n], inputs[n]) for n in leaf.weak_with)
+        ]

@@ -1,0 +1,55 @@
+"""Numpy arrays as a native library takes and returns them: compact, aligned and bit-packed."""
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+Host = np.ndarray[Any, Any]
+
+ALIGNMENT = 64
+"""The library uses memory with this alignment in place, and copies any other."""
+
+WORTH_ALIGNING = 8192
+"""Below this many bytes, that copy takes less time than aligning an array in Python."""
+
+DATA_POINTERS: Any = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_uint64))
+"""`DATA_POINTERS[id(array) >> 3]` is `array.ctypes.data`, in a tenth of the time.
+
+numpy's C interface fixes that pointer's place: it is the first word after the object's header.
+"""
+
+
+class WeakArray(np.ndarray[Any, Any]):
+    """An array that later calls take as weakly typed. What numpy computes from it is plain."""
+
+    weak_type = True
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Host:
+    """A new array that the library can use in place."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -DATA_POINTERS[id(memory) >> 3] % ALIGNMENT)
+
+
+def aligned_copy(array: Host) -> Host:
+    """The same values in such an array."""
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def pack(array: Host, bits: int) -> Host:
+    """The bytes of an array whose elements have under 8 bits, the first in the lowest bits."""
+    each = np.unpackbits(array.reshape(-1, 1).view(np.uint8), axis=1, count=bits, bitorder="little")
+    return np.packbits(each, bitorder="little")
+
+
+def unpack(packed: Host, bits: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Host:
+    """The inverse of `pack`."""
+    each = np.unpackbits(packed, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)
+    return np.packbits(each, axis=1, bitorder="little").view(dtype).reshape(shape)

@@ -1,0 +1,128 @@
+"""A bundle behind the engine interface."""
+
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from prejit.compat.jaxlib_runtime import Array, XlaError
+from prejit.errors import UsageError
+from prejit.runtime.calls.engine import Engine, Overload, Repeater
+from prejit.runtime.cluster import cluster
+from prejit.runtime.errors import ArgumentError
+from prejit.runtime.format.bundle import Bundle
+from prejit.runtime.format.records import Variant
+from prejit.runtime.io.files import StrPath
+from prejit.runtime.pjrt import dispatch, selection
+from prejit.runtime.pjrt.executor import Executor, LoadedBundle, epoch
+from prejit.sharding.spec import Sharding
+
+
+def open_engine(
+    bundle: StrPath | Bundle, target: object, devices: Sequence[Any] | None, map_constants: bool
+) -> Engine:
+    """Chooses a variant of a bundle, and opens its devices. See `prejit.runtime.load`."""
+    opened = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+    if devices is not None and not isinstance(devices, Iterable):
+        raise UsageError(f"devices is {devices!r}. Give a list of ids or of jax.Devices.")
+    chosen = None if devices is None else list(devices)
+    variant = selection.choose(opened, target, chosen)
+    opened = opened.holding(variant, map_constants)
+    if any(needs.hosts > 1 for needs in variant.requirements):
+        cluster.agree(opened, variant)
+    loaded = LoadedBundle(opened, selection.acquire(variant, chosen))
+    return Engine(
+        variant.name,
+        tuple(dict.fromkeys(device for own in loaded.devices.values() for device in own)),
+        tuple(entry for entry, _ in opened.manifest.signatures),
+        functools.partial(BundleOverload, loaded, variant),
+    )
+
+
+class BundleOverload(Overload):
+    """One signature of a bundle. A call returns device arrays, once its work is launched."""
+
+    checks_device_arrays = True
+
+    def __init__(self, loaded: LoadedBundle, variant: Variant, index: int) -> None:
+        super().__init__(loaded.bundle.signature(index), loaded.bundle.damaged)
+        self._loaded, self._where = loaded, (variant, index)
+        self._executor: Executor | None = None
+        if any(part.kind == "unknown" for part in self.signature.parts):
+            from prejit.runtime.statics.fingerprints import BUILT_HERE
+
+            plan = loaded.bundle.plan(variant, index)
+            code = tuple(kernel.module for kernel in plan.kernels), plan.constants
+            self.trees.originals = BUILT_HERE.get((self.signature, *code), {})
+
+    @property
+    def executor(self) -> Executor:
+        """The plan on its devices. It is made again once jax is imported, and in a forked child."""
+        if not self._executor or self._executor.epoch != epoch():
+            bundle = self._loaded.bundle
+            try:
+                plan, schedule = bundle.plan(*self._where), bundle.schedule(*self._where)
+                self._executor = Executor(self._loaded, self.signature, plan, schedule)
+            except ValueError as error:
+                if isinstance(error, UsageError):
+                    raise
+                raise bundle.damaged(str(error)) from None
+        return self._executor
+
+    def load(self) -> None:
+        """See `Overload.load`."""
+        _ = self.executor
+
+    def epoch(self) -> object:
+        """See `Overload.epoch`."""
+        return epoch()
+
+    def shardings(self) -> Sequence[Sharding | None]:
+        """Where the first stage that reads each input has it, and where each output is left."""
+        schedule = self._loaded.bundle.schedule(*self._where)
+        firsts = [own[0] if own else None for own in schedule.given[: len(self.signature.inputs)]]
+        return [
+            None if copy is None else schedule.copies[copy].site.port.sharding
+            for copy in (*firsts, *schedule.outputs)
+        ]
+
+    def put(self, value: Any, number: int, weak: bool = False) -> Any:
+        """Places a value where the first stage that reads it runs."""
+        executor, leaf = self.executor, self.signature.inputs[number]
+        if not (copies := executor.schedule.given[number]) or leaf.dtype == "float0":
+            if not isinstance(value, np.ndarray):
+                return value
+            return value.item() if weak and not leaf.shape else value.copy()
+        placement = executor.placements[copies[0]]
+        try:
+            return (placement.weakly_typed() if weak else placement).place(value, leaf, copy=True)
+        except XlaError as error:
+            raise cluster.explain(error) from None
+
+    def run(self, values: Sequence[Any], flipped: Collection[int] = ()) -> list[Any]:
+        """See `Overload.run`."""
+        executor = self.executor
+        try:
+            given = executor.place(enumerate(values))
+            if any(leaf.donated for leaf in self.signature.inputs):
+                self._check_donations(given)
+            return executor.finish(executor.run(given), flipped)
+        except XlaError as error:
+            raise cluster.explain(error) from None
+
+    def repeater(self, values: Sequence[Any], bound: int, flipped: Collection[int]) -> Repeater:
+        """See `Overload.repeater`."""
+        return dispatch.repeater(self.executor, values, bound, flipped)
+
+    def _check_donations(self, given: Mapping[int, Array]) -> None:
+        copies, inputs = self.executor.schedule.copies, self.signature.inputs
+        seen: dict[int, int] = {}
+        for copy, array in given.items():
+            other = seen.setdefault(id(array), copy)
+            first, second = inputs[copies[other].value], inputs[copies[copy].value]
+            if first is not second and (first.donated or second.donated):
+                raise ArgumentError(
+                    f"arguments {first.path} and {second.path} are the same array, and one of "
+                    "them is donated. Pass a copy for one."
+                )
