@@ -1,4 +1,4 @@
-"""Shows a bundle, an object, a StableHLO module or a serialized jax.export.
+"""Shows a bundle, a native library, an object, a StableHLO module or a serialized jax.export.
 
 For each argument and result: its path, type, declared and final sharding, and one device's share.
 For a bundle also memory against the chip's capacity, collectives and stages.
@@ -22,7 +22,7 @@ from prejit.reports.units import plural
 from prejit.runtime.errors import FileError
 from prejit.runtime.format.archive import Archive
 from prejit.runtime.format.bundle import MANIFEST
-from prejit.runtime.io.files import write_atomically
+from prejit.runtime.io.files import is_library, write_atomically
 
 USAGE = "inspect FILE [--json | --html=F | --grid[=PATH]] [--all] [--target=T]"
 
@@ -89,6 +89,8 @@ def _reader(path: str) -> Callable[[str, absl_flags.FlagValues], _Views]:
             start = file.read(2)
     except OSError as error:
         raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if is_library(path):
+        return _library
     if start != b"PK" and not path.endswith(".prejit"):
         return _module
     return _bundle if MANIFEST in Archive(path) else _object
@@ -131,6 +133,34 @@ def _object(path: str, flags: absl_flags.FlagValues) -> _Views:
     title = f"{path}: an object that defines {', '.join(found.defines)} and needs {needs}"
     facts = {"kind": "object", "defines": found.defines, "needs": found.needs, "calls": described}
     return _unbuilt(path, title, sections, facts, flags.all)
+
+
+def _library(path: str, flags: absl_flags.FlagValues) -> _Views:
+    """It is read and never loaded, so it may be for any machine."""
+    from prejit.runtime.native import elf
+
+    for name in ("entry", "target"):
+        _refuse(flags, name, f"{path} is a native library")
+    with open(path, "rb") as file:
+        found = elf.describe(file, path)
+    signatures = [elf.signature(each, path) for each in found["signatures"]]
+    sections, described = [], []
+    for own, signature, label in zip(
+        found["signatures"], signatures, labels(signatures), strict=True
+    ):
+        arrays = [
+            Array(role, leaf.path, leaf.shape, leaf.dtype, donated=leaf.donated)
+            for role, leaves in (("argument", signature.inputs), ("result", signature.outputs))
+            for leaf in leaves
+        ]
+        sections.append((f"{label}, in C {own['function']}", arrays))
+        head = {"entry": signature.entry, "signature": label, "function": own["function"]}
+        described.append({**head, **plain.interface(arrays)})
+    title = f"{path}: a native library for {', '.join(found['targets'])}"
+    facts = {name: found[name] for name in ("abi", "prefix", "architecture", "targets")}
+    return _unbuilt(
+        path, title, sections, {"kind": "library", **facts, "calls": described}, flags.all
+    )
 
 
 def _module(path: str, flags: absl_flags.FlagValues) -> _Views:

@@ -1,8 +1,8 @@
-"""Runs a bundle on the arrays in .npz, .npy or .safetensors files.
+"""Runs a bundle or a native library on the arrays in .npz, .npy or .safetensors files.
 
 A key is an argument's path (params['w'], params.w or params/w) or its position (0 or arr_0).
 A .npy file is the next argument that no key names. PATH=FILE puts a file at or under a path.
-With no inputs, the bundle runs on seeded samples.
+With no inputs, it runs on seeded samples.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from prejit.runtime.format.records import Leaf
 from prejit.tuning import arrays, inputs
 from prejit.tuning.arrays import Array
 
-USAGE = "run BUNDLE [INPUTS...] [--output=F] [--entry=NAME] [--target=T]"
+USAGE = "run BUNDLE [INPUTS...] [--output=F] [--entry=NAME] [--target=T] [--threads=N]"
 
 _VALUES_SHOWN = 8
 
@@ -33,17 +33,19 @@ def define_flags(flags: absl_flags.FlagValues) -> None:
         ("target", "Run this variant, and not the best that this machine can run."),
     ):
         absl_flags.DEFINE_string(name, None, meaning, flag_values=flags)
+    purpose = "The threads that a native library may use. By default, every core."
+    absl_flags.DEFINE_integer("threads", None, purpose, lower_bound=0, flag_values=flags)
     absl_flags.DEFINE_integer("seed", 0, "Seeds the samples.", lower_bound=0, flag_values=flags)
 
 
 def run(operands: list[str], flags: absl_flags.FlagValues) -> int:
     """Runs the command."""
     if not operands:
-        raise UsageError(f"Name a bundle. Usage: prejit {USAGE}")
+        raise UsageError(f"Name a bundle or a native library. Usage: prejit {USAGE}")
     output = flags["output"].value
     if output is not None:
         arrays.check_writable(output)
-    model = runtime.load(operands[0], target=flags["target"].value)
+    model = runtime.load(operands[0], target=flags["target"].value, threads=flags["threads"].value)
     entry = model[_entry_name(model.entry_points, flags["entry"].value)]
     signatures = [
         [Leaf(leaf.path, leaf.shape, leaf.dtype) for leaf in signature.inputs]

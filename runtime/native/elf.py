@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from prejit.runtime.errors import DamagedError, IncompatibleError
+from prejit.runtime.format import codec
+from prejit.runtime.format.signature import Signature
 
 ABI = 1
 
@@ -50,6 +52,14 @@ def describe(file: BinaryIO, name: str) -> dict[str, Any]:
             "Upgrade prejit, or build the library again with this release."
         )
     return description
+
+
+def signature(described: dict[str, Any], name: str) -> Signature:
+    """Decodes one of a description's `signatures`."""
+    try:
+        return codec.from_plain(Signature, described["record"])
+    except ValueError as error:
+        raise damaged(name, f"a signature is malformed ({error})") from None
 
 
 def seal(data: bytes) -> bytes:

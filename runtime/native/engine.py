@@ -12,8 +12,7 @@ from prejit.errors import UsageError
 from prejit.runtime.calls import dtypes, leaves
 from prejit.runtime.calls.engine import Engine, Overload, Repeater
 from prejit.runtime.errors import IncompatibleError
-from prejit.runtime.format import codec
-from prejit.runtime.format.signature import Leaf, Signature
+from prejit.runtime.format.signature import Leaf
 from prejit.runtime.native import buffers, elf
 from prejit.runtime.native.buffers import DATA_POINTERS, Host
 from prejit.runtime.native.library import Library
@@ -40,21 +39,13 @@ def open_engine(path: str, target: object, threads: int | None, in_place: bool) 
     return Engine(library.target, (), entries, functools.partial(LibraryOverload, library))
 
 
-def signature(description: dict[str, Any], index: int, name: str) -> Signature:
-    """One of the signatures in a library's description."""
-    try:
-        return codec.from_plain(Signature, description["signatures"][index]["record"])
-    except ValueError as error:
-        raise elf.damaged(name, f"a signature is malformed ({error})") from None
-
-
 class LibraryOverload(Overload):
     """One signature of a library. A call returns numpy arrays, when its work is done."""
 
     def __init__(self, library: Library, index: int) -> None:
         described = library.description["signatures"][index]
         super().__init__(
-            signature(library.description, index, library.name),
+            elf.signature(described, library.name),
             functools.partial(elf.damaged, library.name),
         )
         self._library, self._index = library, index

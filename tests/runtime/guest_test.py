@@ -51,7 +51,7 @@ def report(before):
 LOAD = """
 before = state()
 from prejit import runtime
-runtime.load
+import prejit.runtime.pjrt.engine
 assert state() == {**state(), **before}
 model = runtime.load(sys.argv[1], warm_up=True)
 assert np.asarray(model.bind(x)()).tolist() == [2] * 4
