@@ -103,7 +103,7 @@ class FunctionProgram(Program):
                 signatures.check_size(self._describe(None))
         except ProgramError as error:
             raise ProgramError(f"{self.name}: {error}") from None
-        self._strict: frozenset[int] | None = None
+        self._weakness: weakness.Weakness | None = None
         self._last: tuple[Snapshot, Signature] | None = None
         self.mesh = MeshRequest.of(self._own_mesh() if mesh is None else mesh)
         self.layouts = {f"argument {each.path}": each.layout for each in self.inputs}
@@ -163,7 +163,7 @@ class FunctionProgram(Program):
     def trace(self, mesh: AbstractMesh) -> Any:
         """A `jax.stages.Traced` of the function, taking the leaves of its arguments."""
         traced = self._trace(self.inputs, mesh)
-        if self._strict is None:
+        if self._weakness is None:
             if len(self.inputs) + len(jax.tree.leaves(traced.out_info)) > _SURELY_FIT:
                 signatures.check_size(self._describe(traced.out_info))
 
@@ -172,16 +172,17 @@ class FunctionProgram(Program):
                 return self._trace(inputs, mesh).jaxpr
 
             types = [each.type for each in self.inputs]
-            self._strict = weakness.strict_inputs(types, traced.jaxpr, retrace)
+            self._weakness = weakness.analyse(types, traced.jaxpr, retrace)
         return traced
 
     def signature(self, results: Any) -> Signature:
         """The signature, given the pytree of the results' types."""
         described = self._describe(results)
-        inputs = (
-            x._replace(strict=n in (self._strict or ())) for n, x in enumerate(described.inputs)
-        )
-        return described._replace(inputs=tuple(inputs))
+        strict, weak_with = self._weakness or ((), [])
+        inputs = (x._replace(strict=n in strict) for n, x in enumerate(described.inputs))
+        found = dict(enumerate(weak_with))
+        outputs = (x._replace(weak_with=found.get(n, ())) for n, x in enumerate(described.outputs))
+        return described._replace(inputs=tuple(inputs), outputs=tuple(outputs))
 
     def _lower(self, finish: Finish, target: Target, mesh: AbstractMesh) -> Lowering:
         """Allows for a trace that changes a static value, as one that fills a cache does."""
@@ -207,7 +208,7 @@ class FunctionProgram(Program):
         self.inputs = [slot for slot in self._slots if isinstance(slot, ArgumentLeaf)]
         if len(self.inputs) == count:
             return False
-        self._strict, self._filter.fixes_numbers = None, True
+        self._weakness, self._filter.fixes_numbers = None, True
         return True
 
     def _example(self) -> Any:

@@ -103,6 +103,10 @@ class Overload(abc.ABC):
         """Changes when the results of `put` and `repeater` have to be made again."""
         return None
 
+    def warning(self, values: Sequence[Any]) -> str:
+        """What a caller should know about running on these checked values, or ""."""
+        return ""
+
     def info(self) -> SignatureInfo:
         """Describes the signature."""
         entry, parameters, _, _, inputs, outputs = self.signature[:6]

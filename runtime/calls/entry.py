@@ -152,8 +152,8 @@ class Entry:
         if self._open()[0].epoch() != self._epoch:
             self.reset()
         overload, call = self._choose(args, kwargs)
-        if call.warning:
-            warnings.warn(f"{self.name}: {call.warning}", CallWarning, _caller_level())
+        if warning := call.warning or overload.warning(call.values):
+            warnings.warn(f"{self.name}: {warning}", CallWarning, _caller_level())
         with self._naming_errors():
             outputs = overload.run(call.values, overload.flipped_results(call.match.leaves))
         result = call.match.build(overload.trees.results, iter(outputs))

@@ -14,7 +14,7 @@ _NUMBERS = (int, float, complex, np.generic)
 
 
 class CallWarning(UserWarning):
-    """A call ran, but Python would have read its arguments otherwise."""
+    """A call ran, but perhaps not as its caller meant."""
 
 
 class Argument(NamedTuple):

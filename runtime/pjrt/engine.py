@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from prejit.compat.jaxlib_runtime import Array, XlaError
+from prejit.compat.jaxlib_arrays import devices_of
+from prejit.compat.jaxlib_runtime import Array, ArrayType, XlaError
 from prejit.errors import UsageError
 from prejit.runtime.calls.engine import Engine, Overload, Repeater
 from prejit.runtime.cluster import cluster
@@ -114,6 +115,34 @@ class BundleOverload(Overload):
     def repeater(self, values: Sequence[Any], bound: int, flipped: Collection[int]) -> Repeater:
         """See `Overload.repeater`."""
         return dispatch.repeater(self.executor, values, bound, flipped)
+
+    def warning(self, values: Sequence[Any]) -> str:
+        """Warns of an argument on an Explicit mesh whose devices are in another order."""
+        executor = self.executor
+        for value, leaf, copies in zip(
+            values, self.signature.inputs, executor.schedule.given, strict=False
+        ):
+            if type(value) is not ArrayType or not copies:
+                continue
+            ours, mesh = executor.placements[copies[0]], getattr(value.aval, "sharding", None)
+            if not (
+                ours.sharding.mesh
+                and ours.sharding.mesh.explicit
+                and mesh
+                and mesh.mesh.explicit_axes
+            ):
+                continue
+            theirs = devices_of(value)
+            if theirs != ours.devices and len(theirs) == len(ours.devices):
+                moved = dict(zip(ours.devices, theirs, strict=True))
+                devices = self._loaded.devices[executor.schedule.copies[copies[0]].site.target]
+                return (
+                    f"argument {leaf.path} is on an Explicit mesh of the devices "
+                    f"{[device.id for device in theirs]}, and the model runs on others or in "
+                    "another order. jax will not use the results under that mesh. Load with "
+                    f"devices={[moved.get(d, d).id for d in devices]}."
+                )
+        return ""
 
     def _check_donations(self, given: Mapping[int, Array]) -> None:
         copies, inputs = self.executor.schedule.copies, self.signature.inputs

@@ -31,10 +31,6 @@ def scalar(rng, kind):
     return rng.choice([kind, narrow, wide, jnp.asarray, lambda n: jnp.asarray(narrow(n))])(number)
 
 
-def strong(tree):
-    return jax.tree.map(np.asarray, tree)
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_weak_types(seed):
     rng = random.Random(seed)
@@ -57,7 +53,7 @@ def test_weak_types(seed):
         ]
         for _ in range(3):
             try:
-                assert_agree(strong(model(x, *given)), strong(reference(x, *given)), ulps=1)
+                assert_agree(model(x, *given), reference(x, *given), ulps=1)
             except runtime.ArgumentError as error:
                 if not changes or "weakly typed" not in str(error):
                     raise
@@ -82,8 +78,9 @@ def test_the_other_weakness_is_taken_where_it_changes_nothing_and_has_a_signatur
 @pytest.mark.parametrize(
     ("function", "args", "traces"),
     [
-        (lambda x, rate: x * rate, (X.astype("f4"), 0.1), 1),
-        (lambda x, key: x * jax.random.uniform(key), (X.astype("f4"), np.uint32([0, 1])), 1),
+        (lambda x: x * 2, (X.astype("i1"),), 1),
+        (lambda x, rate: x * rate, (X.astype("f4"), 0.1), 2),
+        (lambda x, key: x * jax.random.uniform(key), (X.astype("f4"), np.uint32([0, 1])), 2),
         (lambda x, rate, step: (x * rate, step + 1), (X.astype("f4"), 0.1, np.int32(0)), 2),
     ],
 )

@@ -1,0 +1,124 @@
+"""Calls that look like an earlier one and are not, against `jax.jit`."""
+
+import collections
+import itertools
+import re
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import prejit
+from prejit import Program, runtime
+from prejit.runtime.calls.entry import Entry
+from tests.support.bundles import assert_same, load
+
+X = np.arange(4, dtype="f4")
+
+
+def both_ways(value):
+    """A value as a weak type and as a typed one."""
+    if np.ndim(value):
+        return jnp.full(value.shape, value[-1].item()), value
+    return value, jnp.asarray(value).dtype.type(value)
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (lambda a, b: (a, a + b, b * 2, 1.5, a * np.int32(2)), (126, 1)),
+        (lambda a, b: (a * 1.5, jnp.sin(a), jnp.zeros_like(b), jnp.where(a > b, 1, b)), (2, 3)),
+        (lambda a, b: lax.fori_loop(0, 2, lambda _, c: (c[0] + 1, c[1] * 2), (a, b)), (2, 3.0)),
+        (lambda x, s: (x * s, jax.nn.relu(x), x.sum(), s + 1, x[1]), (X, 2.0)),
+        (lambda x, s: lax.scan(lambda c, y: (c + 1, y * 2), s, x), (X, 2.0)),
+    ],
+)
+def test_results_are_weak_where_those_of_jit_are(function, args):
+    ways, reference = list(itertools.product(*map(both_ways, args))), jax.jit(function)
+    for built in (ways[0], ways[-1]):
+        model = load(function, *built)
+        for given in ways * 3:
+            ours, theirs = model(*given), reference(*given)
+            assert_same(ours, theirs)
+            assert [y.weak_type for y in ours] == [y.weak_type for y in theirs], (built, given)
+
+
+def test_a_weak_array_is_refused_where_it_would_yield_to_a_scalar_constant():
+    model = load(lambda x: x * np.float16(0.1), X)
+    for _ in range(3):
+        assert_same(model(jnp.asarray(X)), X * np.float16(0.1))
+        with pytest.raises(runtime.ArgumentError, match="x is a weakly typed float32"):
+            model(jnp.full(4, 1.0))
+
+
+def test_an_ordered_dict_runs_only_in_the_order_that_was_built():
+    def first(items):
+        return next(iter(items.values()))
+
+    ab, ba = collections.OrderedDict(a=X, b=X + 1), collections.OrderedDict(b=X + 1, a=X)
+    both = runtime.load(prejit.build([Program.from_jax(first, each) for each in (ab, ba)], "cpu"))
+    models = load(first, ab), load(first, dict(ab))
+    for _ in range(3):
+        assert_same([both(ab), both(ba)], [X, X + 1])
+        for model in models:
+            assert_same([model(ab), model(dict(ba))], [X, X])
+            with pytest.raises(runtime.ArgumentError, match=r"order \['a', 'b'\]. Pass dict\("):
+                model(ba)
+
+
+@pytest.mark.parametrize(("built", "other"), [(1, 1.0), (1, True), (0.0, -0.0)])
+def test_keys_that_are_equal_and_not_the_same(built, other):
+    model = load(lambda items: [key * x for key, x in items.items()], {built: X})
+    for _ in range(3):
+        assert_same(model({built: X}), [built * X])
+        with pytest.raises(runtime.ArgumentError, match=f"has the key {other}, but .* for {built}"):
+            model({other: X})
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_a_bound_array_that_is_donated_is_named(repeats):
+    programs = [
+        Program.from_jax(lambda w, x: w + x, X, X, name="add", donate_argnums=1),
+        Program.from_jax(lambda w, x: w * x, X, X, name="scale"),
+    ]
+    model = runtime.load(prejit.build(programs, "cpu"))
+    w, x = model["add"].put(X), model["add"].put(X)
+    add, scale = model["add"].bind(w), model["scale"].bind(w)
+    for _ in range(repeats):
+        x = add(scale(x))
+    with pytest.raises(runtime.ArgumentError, match="w and x are the same array"):
+        add(w)
+    model["add"](X, w)
+    for entry in (scale, add):
+        with pytest.raises(runtime.ArgumentError, match="argument w was donated"):
+            entry(x)
+
+
+def test_an_explicit_mesh_in_another_order_is_named_with_the_devices_to_load_on():
+    devices = np.array(jax.devices())[[2, 0, 3, 1]]
+    with jax.set_mesh(jax.sharding.Mesh(devices, "d", (jax.sharding.AxisType.Explicit,))):
+        x = jax.device_put(X, jax.P("d"))
+        bundle = prejit.build(Program.from_jax(lambda x: x * 2, x), "cpu:4")
+        with pytest.warns(runtime.CallWarning, match="Explicit mesh") as caught:
+            np.testing.assert_array_equal(runtime.load(bundle)(x), X * 2)
+        ids = re.findall(r"\d", str(caught[0].message).partition("devices=")[2])
+        with warnings.catch_warnings(action="error"):
+            y = runtime.load(bundle, devices=list(map(int, ids)))(x)
+        np.testing.assert_array_equal(y + x, X * 3)
+
+
+def test_a_repeated_call_skips_the_full_checks_whatever_its_keys_hold(monkeypatch):
+    def function(tree, key, mode, *, scale, shift=X):
+        return {"y": tree["')\nimport os #"] * scale + shift, "key": jax.random.split(key)}
+
+    with jax.enable_x64(True):
+        args = {"')\nimport os #": X.astype("f8")}, jax.random.key(0), ("a", 1.0)
+        options = {"kwargs": {"scale": 2.0, "shift": X}, "static_argnums": 2}
+        model, expected = load(function, *args, **options), function(*args, scale=0.1)
+    model(*args, scale=0.5)
+    monkeypatch.delattr(Entry, "_checked_call")
+    for _ in range(3):
+        assert_same(model(*args, scale=0.1), expected, rtol=1e-12, atol=0)
