@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import os
 import sys
+import weakref
 from typing import Any, BinaryIO
 
 from prejit.runtime.errors import ExecutionError, FileError, IncompatibleError
@@ -28,8 +29,6 @@ class Library:
         description: What the library says about itself.
         target: The CPU level that it chose for this machine.
     """
-
-    _handle: ctypes.CDLL | None = None
 
     def __init__(self, path: str, threads: int, in_place: bool) -> None:
         self.name, self._threads = path, threads
@@ -58,14 +57,6 @@ class Library:
         finally:
             self._idle.append(session)
 
-    def __del__(self) -> None:
-        if self._handle is None or sys.is_finalizing():
-            return
-        for session in self._idle:
-            self._close(session)
-        if len(self._idle) == len(self._sessions):  # A fork can leave one in use for ever.
-            _ctypes.dlclose(self._handle._handle)
-
     def _load(self, file: BinaryIO) -> None:
         architecture, machine = self.description["architecture"], os.uname().machine
         if architecture != machine:
@@ -77,7 +68,7 @@ class Library:
         spelling = f"{next(_loads):b}".replace("1", "./").replace("0", "/")
         try:
             self._handle = ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
-            self._open, self._close = self._function("open"), self._function("close", None)
+            self._open, close = self._function("open"), self._function("close", None)
             self._invoke = self._function("invoke")
             self._error = self._function("error", ctypes.c_char_p)
         except (OSError, AttributeError) as error:
@@ -85,6 +76,8 @@ class Library:
                 f"The system cannot load {self.name}: {str(error).partition(': ')[2]}. If it "
                 "forbids running code from memory, pass map_constants=True. Else build it again."
             ) from None
+        unload = weakref.finalize(self, _unload, self._handle, close, self._sessions, self._idle)
+        unload.atexit = False  # Another thread may still be in a call.
 
     def _function(self, name: str, returns: Any = ctypes.c_int) -> Any:
         function = getattr(self._handle, f"{self.description['prefix']}_{name}")
@@ -98,6 +91,13 @@ class Library:
             raise error(f"{self.name} cannot run here: {self._error(None).decode()}")
         self._sessions.append(session)
         return session
+
+
+def _unload(handle: ctypes.CDLL, close: Any, sessions: list[Any], idle: list[Any]) -> None:
+    for session in idle:
+        close(session)
+    if len(idle) == len(sessions):  # A fork can leave one in use for ever.
+        _ctypes.dlclose(handle._handle)
 
 
 def _copy(original: BinaryIO) -> BinaryIO:
