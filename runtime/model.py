@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from prejit.errors import UsageError, suggest
 from prejit.runtime.calls.engine import Engine, SignatureInfo
 from prejit.runtime.calls.entry import Entry
-from prejit.runtime.errors import ArgumentError
+from prejit.runtime.errors import ArgumentError, IncompatibleError
 from prejit.runtime.io.files import StrPath, is_library, path_text
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class UnknownEntryError(ArgumentError, KeyError):
 
 
 class _NoneChosen:
-    """Stands for the only entry point of a model that has several."""
+    """Refuses calls that name no entry point, in a model that has several."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -139,7 +139,13 @@ def load(
     else:
         if threads is not None:
             raise UsageError("threads= is for native libraries. Leave it out for a bundle.")
-        from prejit.runtime.pjrt import engine as pjrt
+        try:
+            from prejit.runtime.pjrt import engine as pjrt
+        except ModuleNotFoundError as error:
+            raise IncompatibleError(
+                f"A bundle runs on jaxlib, and {error.name} is not installed. Run pip install "
+                "jaxlib, or make a native library of it with `prejit native`."
+            ) from None
 
         engine = pjrt.open_engine(bundle, target, devices, map_constants)
     model = Model(engine)

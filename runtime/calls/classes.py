@@ -78,10 +78,10 @@ class Classes:
         return True
 
     def make(self, node: Node, children: list[Any], proved: dict[int, Any]) -> Any:
-        """A result that no argument gives the class of."""
+        """Builds a node of the results whose class no argument had."""
         if node.kind == "static":
             return reconstruction.revive_or_keep(self.stored(node.value), proved)
-        if node.cls >= 0 and (real := self._real(node, children, proved)) is not None:
+        if node.cls >= 0 and (real := self._real_instance(node, children, proved)) is not None:
             return real
         if node.kind in ("namedtuple", "object"):
             if node not in self._stand_ins:
@@ -93,7 +93,7 @@ class Classes:
             return collections.defaultdict(None, items)
         return dict(items) if node.kind == "dict" else collections.OrderedDict(items)
 
-    def _real(self, node: Node, children: list[Any], proved: dict[int, Any]) -> Any:
+    def _real_instance(self, node: Node, children: list[Any], proved: dict[int, Any]) -> Any:
         stored = self.stored(node.cls)
         cls = proved.get(node.cls) or reconstruction.find(stored.opened())
         if not isinstance(cls, type) or self._class_difference(node, cls, proved):
@@ -110,7 +110,7 @@ class Classes:
         return None if _is_reordered(node, real) else real
 
     def _is_plain_record(self, node: Node, cls: type) -> bool:
-        """Whether a named tuple can mean nothing but its fields, as a dictionary of them would."""
+        """Whether a named tuple may be matched by its fields alone, as a dictionary would be."""
         if has_methods(cls):
             return False
         if node.kind != "namedtuple":
@@ -128,7 +128,7 @@ class Classes:
             )
 
     def _class_difference(self, node: Node, cls: Any, proved: dict[int, Any]) -> Difference | None:
-        """A node's class is part of the program, as the function is, so its name will do."""
+        """Compares a node's class. One that can be imported needs only the same module and name."""
         home = cls.opened().home if type(cls) is Fingerprint else origins.home(cls)
         is_named = origins.find(home) is cls if isinstance(cls, type) else "<locals>" not in home
         if home != self._parts[node.cls].home or not is_named:

@@ -70,7 +70,7 @@ def read_capsule(capsule: Any, shape: dtypes.Shape, dtype: np.dtype[Any]) -> np.
 def from_producer(producer: Any) -> Any:
     """A numpy view of a DLPack object. One on an accelerator is copied there, by jax.
 
-    A view of that would pass for a `jax.Array`, which `bind` keeps and a call may overwrite.
+    Without the copy, `bind` would keep the owner's memory, and a donating call would overwrite it.
     """
     if producer.__dlpack_device__()[0] != CPU:
         import jax.dlpack

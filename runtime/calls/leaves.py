@@ -64,7 +64,7 @@ def is_weak(value: Any, leaf: Leaf) -> bool:
 
 
 def check_weakness(value: Any, leaf: Leaf) -> None:
-    """Refuses a value of the other weakness than a leaf for which that changes the results."""
+    """Refuses a weak value for a strict leaf that was built typed, and the reverse."""
     if is_weak(value, leaf) == leaf.weak_type:
         return
     typed, weak = f"a typed {leaf.dtype}", f"a weakly typed {leaf.dtype}, as a Python number is"
@@ -79,7 +79,7 @@ def check_weakness(value: Any, leaf: Leaf) -> None:
 
 
 def distance(value: Any, leaf: Leaf) -> int:
-    """How far a value that fits a leaf is from having just its type. The nearest signature wins."""
+    """How much a value must be converted to fit a leaf. The nearest signature wins."""
     is_narrowed = (
         isinstance(value, np.ndarray | np.generic)
         and value.dtype.name in _NARROWED

@@ -161,7 +161,7 @@ class Bundle:
         return self._document(Plan, variant.plans[index])
 
     def schedule(self, variant: Variant, index: int) -> Schedule:
-        """What follows from that plan. Deriving it is also what checks the plan."""
+        """That plan's buffer locations, transfers and lifetimes. Deriving them checks the plan."""
         key = variant.plans[index], index
         if key not in self._schedules:
             signature, plan = self.signature(index), self._document(Plan, variant.plans[index])
@@ -195,8 +195,8 @@ class Bundle:
     def holding(self, variant: Variant, map_constants: bool = False) -> "Bundle":
         """Checks all that `variant` needs to run, and returns a bundle that has it in memory.
 
-        That costs a hundredth of loading the code, which can then wait for its first use
-        without a damaged or rewritten file showing late. A CPU reads constants at every call, so
+        Loading the code can then wait for its first use, even if the file is damaged or
+        rewritten meanwhile. A CPU reads constants at every call, so
         it gets a copy of them, unless `map_constants` is set. An accelerator has its own.
         """
         documents = [*(blob for _, blob in self.manifest.signatures), *variant.plans]

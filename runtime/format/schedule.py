@@ -1,4 +1,4 @@
-"""What follows from a plan: where each value lies, what is transferred, and when it is freed."""
+"""Buffer locations, transfers and lifetimes, derived from a plan."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from prejit.runtime.format.records import Kernel, Plan, Port, Stage
 
 
 class Site(NamedTuple):
-    """Where a value lies: as `port` says, on the `devices` (by position) of `target`."""
+    """A location: some devices of a target, by position, with the sharding and layout of `port`."""
 
     target: str
     devices: tuple[int, ...]
@@ -45,7 +45,7 @@ class Step(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """A plan made explicit.
+    """A plan, with every buffer's location and lifetime worked out.
 
     Attributes:
         copies: Everything else here is an index into these.

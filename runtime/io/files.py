@@ -1,4 +1,4 @@
-"""Writes files so that a reader sees the old one or the new one, never a part."""
+"""Paths, scratch files, and atomic writes: a reader sees the old file or the new, never a part."""
 
 import contextlib
 import os

@@ -22,12 +22,16 @@ numpy's C interface fixes that pointer's place: it is the first word after the o
 
 
 class WeakArray(np.ndarray[Any, Any]):
-    """An array that later calls take as weakly typed. What numpy computes from it is plain."""
+    """A weakly typed array, for later calls. An array that numpy derives from it is typed."""
 
-    weak_type = True
+    weak_type = False
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+def weakly_typed(array: Host) -> Host:
+    """A view that later calls take as weakly typed."""
+    view = array.view(WeakArray)
+    view.weak_type = True
+    return view
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Host:

@@ -35,20 +35,24 @@ def open_engine(path: str, target: object, threads: int | None, in_place: bool) 
             f"{path} chooses its own CPU level, which here is {library.target} and not {target}. "
             "Leave the target out, or build a library for that target alone."
         )
-    entries = tuple(each["entry"] for each in library.description["signatures"])
-    return Engine(library.target, (), entries, functools.partial(LibraryOverload, library))
+    described = library.description["signatures"]
+    # numpy has no weak types. Results are marked only if they may come back to such an input.
+    inputs = (leaf for each in described for leaf in each["record"]["inputs"])
+    marks_weak = any(leaf.get("strict") and leaf.get("weak_type") for leaf in inputs)
+    overload = functools.partial(LibraryOverload, library, marks_weak)
+    return Engine(library.target, (), tuple(each["entry"] for each in described), overload)
 
 
 class LibraryOverload(Overload):
     """One signature of a library. A call returns numpy arrays, when its work is done."""
 
-    def __init__(self, library: Library, index: int) -> None:
+    def __init__(self, library: Library, marks_weak: bool, index: int) -> None:
         described = library.description["signatures"][index]
         super().__init__(
             elf.signature(described, library.name),
             functools.partial(elf.damaged, library.name),
         )
-        self._library, self._index = library, index
+        self._library, self._marks_weak, self._index = library, marks_weak, index
         self._input_bits = [each["bits"] for each in described["arguments"]]
         self._output_bits = [each["bits"] for each in described["results"]]
 
@@ -62,7 +66,7 @@ class LibraryOverload(Overload):
     def put(self, value: Any, number: int, weak: bool = False) -> Any:
         """An aligned copy, which calls use in place."""
         copy = buffers.aligned_copy(_read(value, self.signature.inputs[number]))
-        return copy.view(buffers.WeakArray) if weak else copy
+        return buffers.weakly_typed(copy) if weak else copy
 
     def run(self, values: Sequence[Any], flipped: Collection[int] = ()) -> list[Any]:
         """See `Overload.run`."""
@@ -84,6 +88,7 @@ class LibraryOverload(Overload):
         finishers = self._finishers(flipped)
         ndarray = np.ndarray
 
+        # `_held` keeps alive the arrays that `leading` points to.
         def repeat(*arrays: Any, _held: object = held) -> list[Any]:
             pointers = []
             for array in arrays:
@@ -113,8 +118,6 @@ class LibraryOverload(Overload):
 
     def _finishers(self, flipped: Collection[int]) -> list[tuple[int, Callable[[Host], Host]]]:
         """What turns the bytes that the library wrote into results, by position."""
-        # numpy has no weak types. They are marked only if a result may come back as such an input.
-        marks_weak = any(leaf.strict and leaf.weak_type for leaf in self.signature.inputs)
         found: list[tuple[int, Callable[[Host], Host]]] = []
         for n, (leaf, bits) in enumerate(
             zip(self.signature.outputs, self._output_bits, strict=True)
@@ -126,8 +129,8 @@ class LibraryOverload(Overload):
                 found.append(
                     (n, functools.partial(buffers.unpack, bits=bits, shape=shape, dtype=dtype))
                 )
-            if marks_weak and leaf.weak_type != (n in flipped):
-                found.append((n, lambda array: array.view(buffers.WeakArray)))
+            if self._marks_weak and leaf.weak_type != (n in flipped):
+                found.append((n, buffers.weakly_typed))
         return found
 
 

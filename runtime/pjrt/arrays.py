@@ -1,8 +1,8 @@
 """Results, and their conversion to numpy, DLPack and jax.
 
-A result is jaxlib's own array, which is what lets a call skip Python. With jax loaded that class is
-`jax.Array`. Without, it is bare, and this module gives it the little that reading it takes;
-importing jax later overrides all of that with the real thing.
+A result is jaxlib's own array, so that jaxlib's dispatcher can make and take it. With jax imported,
+that class is `jax.Array`. Without jax it is bare, and this module gives it the methods for reading.
+Importing jax later replaces those.
 """
 
 from typing import Any, NamedTuple

@@ -2,8 +2,8 @@
 
 An array belongs to the client that made it, and two clients of a GPU would each claim most of its
 memory. So the runtime and jax both get their clients here: jax by way of jaxlib's two functions
-that make one. jax still decides when to start and what to ask for. It is given the runtime's
-accelerator client. Of the runtime's CPU clients it is given the largest, unless it names a count.
+that make one. jax still decides when to start and what to ask for. It gets the runtime's
+accelerator client, and the runtime's largest CPU client unless it asks for a number of devices.
 
 jax holds its own lock when it comes here, so nothing here waits for jax while it holds `postponed`.
 """
@@ -32,7 +32,7 @@ _intercepting = False
 
 
 def client(platform: str, local_devices: int, many_hosts: bool = False) -> Client:
-    """A client of the platform, with at least that many devices on this host if it can have."""
+    """A client of the platform, with at least that many devices on this host if possible."""
     forks.check_usable()
     host, run = drivers.driver(platform), cluster.current()
     fixed = many_hosts or not host.ELASTIC
@@ -56,7 +56,7 @@ def client(platform: str, local_devices: int, many_hosts: bool = False) -> Clien
             suits = count == wanted or (count >= local_devices and (found is theirs or not asked))
             if (suits or count > wanted > asked) and not forks.is_inherited(found):
                 return forks.watch(found)
-        if platform != CPU:  # As jax does. A plugin has a log of its own, which reads this.
+        if platform != CPU:  # Keeps the plugin's own log quiet, as jax does.
             os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
         made = host.create_client(local_devices if fixed else wanted, joined)
         _started.append(_Started(platform, made, bool(joined)))
@@ -76,7 +76,7 @@ def usable(devices: Sequence[Device]) -> tuple[Device, ...]:
 
 
 def _find(platform: str, joined: bool) -> list[Client]:
-    """The largest first."""
+    """The clients of a platform that have started, the largest first."""
     found = [each.client for each in _started if (each.platform, each.joined) == (platform, joined)]
     return sorted(found, key=lambda each: -each.local_device_count())
 

@@ -140,7 +140,7 @@ class BundleOverload(Overload):
                     f"argument {leaf.path} is on an Explicit mesh of the devices "
                     f"{[device.id for device in theirs]}, and the model runs on others or in "
                     "another order. jax will not use the results under that mesh. Load with "
-                    f"devices={[moved.get(d, d).id for d in devices]}."
+                    f"devices={[(moved.get(d) or d).id for d in devices]}."
                 )
         return ""
 

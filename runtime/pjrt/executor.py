@@ -26,7 +26,7 @@ def epoch() -> tuple[bool, int]:
 
 
 class LoadedBundle:
-    """What a model has on its devices. Plans that share a kernel or a constant share it here."""
+    """A model's executables and constants on its devices. Plans that share one load it once."""
 
     def __init__(self, bundle: Bundle, devices: Mapping[str, Sequence[Device]]) -> None:
         self.bundle = bundle
@@ -101,10 +101,10 @@ class Executor:
     Attributes:
         epoch: The `epoch()` that it was made in.
         signature: What it takes and returns.
-        schedule: What it follows.
-        placements: For each of the schedule's copies.
+        schedule: Its buffer locations, transfers and lifetimes.
+        placements: The devices and the sharding of each of the schedule's copies.
         avals: The abstract value of each copy.
-        executables: For each stage.
+        executables: The machine code of each stage.
         is_one_launch: Whether a call only launches one executable, and returns its results.
         constants: The copies that are constants.
     """
@@ -197,10 +197,10 @@ class Executor:
     def _prepare(self, unusual: Sequence[Kernel | None]) -> list[_Stage]:
         """Decides how and when each transfer is made.
 
-        One between the devices of a client is sent as soon as its source is launched. One between
-        targets that share their devices, as two CPU levels do, only gives the array a second name.
-        One through the host has to wait for its source, so it is put off until a stage needs it,
-        and the source is held meanwhile under the name `~destination`.
+        A transfer between the devices of a client starts as soon as its source is launched.
+        Between targets that share their devices, as two CPU levels do, it only gives the array a
+        second name. Through the host it has to wait for its source, so it is put off until a stage
+        needs it, and the source is held meanwhile under the name `~destination`.
         """
         stages = []
         waiting: set[int] = set()
@@ -213,7 +213,7 @@ class Executor:
             for source, destination in step.transfers:
                 origin, goal = self.placements[source], self.placements[destination]
                 is_direct = goal.can_transfer(origin.devices, origin.sharding)
-                if not is_direct or _is_stuck(origin, goal):
+                if not is_direct or _needs_host_copy(origin, goal):
                     aliases.append((source, ~destination))
                     waiting.add(destination)
                 elif (goal.devices, goal.memory) == (origin.devices, origin.memory):
@@ -251,7 +251,7 @@ def _sender(goal: Placement) -> Callable[[Array], Array]:
     return share_or_send
 
 
-def _is_stuck(origin: Placement, goal: Placement) -> bool:
+def _needs_host_copy(origin: Placement, goal: Placement) -> bool:
     """XLA's CPU client cannot copy a result out of a host memory kind, though numpy can read it."""
     moves = (goal.devices, goal.memory) != (origin.devices, origin.memory)
     return moves and bool(origin.memory) and origin.devices[0].platform == CPU

@@ -21,13 +21,13 @@ from prejit.runtime.pjrt import arrays, shards
 from prejit.runtime.platforms import CPU
 from prejit.sharding.spec import Sharding
 
-_ALIGNMENT = 64  # What XLA's CPU client needs to use memory where it lies.
+_ALIGNMENT = 64  # What XLA's CPU client needs to use memory in place.
 _LARGE = 1 << 16
 _STRIP = 16 << 20
 
 
 class Placement:
-    """One port on real devices."""
+    """The shape, dtype, sharding and devices that a kernel has for one parameter or result."""
 
     def __init__(self, port: Port, devices: Sequence[Device]) -> None:
         self.shape = port.shape
@@ -40,7 +40,7 @@ class Placement:
         self.aval = self.abstract(weak_type=False)
 
     def abstract(self, weak_type: bool) -> Any:
-        """The abstract value of an array that lies here."""
+        """The abstract value of an array that is placed here."""
         plain = jaxlib_arrays.aval(self.shape, self.dtype, weak_type)
         is_explicit = self.sharding.mesh is not None and self.sharding.mesh.explicit
         return jaxlib_arrays.sharded_aval(plain, self.jaxlib_sharding) if is_explicit else plain
@@ -75,7 +75,7 @@ class Placement:
         return [self.devices[i] for i in here], tiles, indices
 
     def holds(self, array: Array) -> bool:
-        """Whether the array lies here already."""
+        """Whether the array already has these devices, this sharding and the default layout."""
         is_alike = jaxlib_arrays.jaxlib_sharding_of(array) is self.jaxlib_sharding or (
             jaxlib_arrays.shares_memory_space(array, self.jaxlib_sharding)
             and shards.sharding_of(array) == self.sharding
@@ -83,9 +83,9 @@ class Placement:
         return is_alike and shards.has_default_layout(array)
 
     def from_host(self, host: Host, copy: bool = False) -> Array:
-        """Places a whole array. A CPU uses aligned memory where it lies, unless `copy` is set.
+        """Places a whole array. A CPU uses aligned memory in place, unless `copy` is set.
 
-        Being read-only proves nothing: a view's base can be written, and so can a mapped file.
+        `copy` applies to read-only arrays too, since a view's base or a mapped file can be written.
         """
         devices, tiles, indices = self._local
         if host.nbytes < _LARGE:
@@ -117,7 +117,7 @@ class Placement:
         )
 
     def from_devices(self, array: Array) -> Array:
-        """Moves an array here: directly if it is cut the same way, else through the host."""
+        """Moves an array here: directly if it has the same sharding, else through the host."""
         if self.holds(array):
             return array
         direct = self.can_transfer(jaxlib_arrays.devices_of(array), shards.sharding_of(array))

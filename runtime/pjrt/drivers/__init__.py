@@ -29,7 +29,7 @@ class Driver(Protocol):
         """Makes a PJRT client."""
 
     def provide_handlers(self, names: Sequence[str]) -> list[str]:
-        """Registers those of the handlers that jaxlib has. Returns those that are known to lack."""
+        """Registers those of the handlers that jaxlib has. Returns those known to be missing."""
 
 
 class Accelerator(Driver, Protocol):
@@ -48,7 +48,7 @@ class Accelerator(Driver, Protocol):
         """Opens those of this host's devices alone. None to take them from the shared client."""
 
     def misfit(self, needs: Requirements, devices: Sequence[Any]) -> str | None:
-        """Why these very devices cannot run the code, if they cannot."""
+        """Why these particular devices cannot run the code, if they cannot."""
 
 
 def accelerator(platform: str) -> Accelerator | None:

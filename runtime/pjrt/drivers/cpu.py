@@ -15,7 +15,7 @@ XLA_NAME = "Host"
 
 
 def obstacle(needs: Requirements, local_devices: int) -> str | None:
-    """Another architecture, or missing features."""
+    """Why this CPU cannot run the code: another architecture, or missing features."""
     machine = {"arm64": "aarch64"}.get(os.uname().machine, os.uname().machine)
     if machine != needs.architecture:
         return f"it is for {needs.architecture}, and this CPU is {machine}"
@@ -24,13 +24,13 @@ def obstacle(needs: Requirements, local_devices: int) -> str | None:
 
 
 def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
-    """The highest level, and then the most devices that have a core each, or else the fewest."""
+    """Prefers the highest level, then the most devices that get a core each, then the fewest."""
     level = len(needs.features)
     return 0, level, local_devices if local_devices <= threads.cores() else -local_devices
 
 
 def create_client(local_devices: int, cluster: Any) -> Any:
-    """A client with exactly that many devices: each one more is a thread more."""
+    """A client with exactly that many devices, since each costs a thread."""
     return jaxlib_clients.cpu_client(max(local_devices, 1), cluster)
 
 

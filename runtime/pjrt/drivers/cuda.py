@@ -28,7 +28,7 @@ _clients: dict[tuple[int, ...], Client] = {}
 
 
 def obstacle(needs: Requirements, local_devices: int) -> str | None:
-    """No GPU, another generation, too few, or a driver that is too old."""
+    """Why it cannot run: no GPU, another generation, too few, or a driver that is too old."""
     allowed = jaxlib_plugins.options_from_jax(CUDA).get("visible_devices")
     usable = [gpu for at, gpu in enumerate(visible_gpus()) if allowed is None or at in allowed]
     return compare(needs, local_devices, usable) or _old_driver(_cuda_of(needs))
@@ -71,7 +71,7 @@ def _old_driver(cuda: nvidia.Cuda) -> str | None:
 
 
 def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
-    """The most GPUs, and then the very chip over another of its generation."""
+    """Prefers the most GPUs, and then this exact chip to another of its generation."""
     words = visible_gpus()[0].name.lower().replace("-", " ").split()
     return 1, local_devices, sum(1 if part in words else -1 for part in needs.chip.split("-"))
 
@@ -109,7 +109,7 @@ def load_software(needs: Requirements) -> None:
 
 
 def _likely_libraries(needs: Requirements) -> list[str]:
-    """For a bundle from before they were recorded: those that nearly all code calls."""
+    """The libraries that nearly all code calls, for a bundle too old to list its own."""
     called = [name for handler in needs.handlers for name in nvidia.libraries_of(handler)]
     return ["cudart", "cublas", *called, *["nccl"] * (needs.devices > 1)]
 

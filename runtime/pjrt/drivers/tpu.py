@@ -32,7 +32,7 @@ def attached_chips(bus: str = "/sys/bus/pci/devices") -> list[str]:
 
 
 def obstacle(needs: Requirements, local_devices: int) -> str | None:
-    """No TPU, another generation, or too few."""
+    """Why it cannot run: no TPU, another generation, or too few."""
     return compare(needs, local_devices, attached_chips())
 
 
@@ -49,7 +49,7 @@ def compare(needs: Requirements, local_devices: int, chips: Sequence[str]) -> st
 
 
 def fitness(needs: Requirements, local_devices: int) -> tuple[int, ...]:
-    """The most chips."""
+    """Prefers the most chips."""
     return 2, local_devices
 
 
@@ -67,7 +67,7 @@ def partial_devices(ids: Sequence[int]) -> None:
 
 
 def misfit(needs: Requirements, devices: Sequence[Any]) -> str | None:
-    """Another shape of slice. Collectives are compiled for the wiring, not only for a count."""
+    """Refuses another shape of slice, since collectives are compiled for the chips' wiring."""
     _, _, layout, *several = needs.target.split(":")
     slices: dict[int, list[Sequence[int]]] = {}
     for device in devices:

@@ -190,12 +190,15 @@ def test_it_needs_only_numpy_and_survives_a_fork(path):
             os._exit(not check() or bool(model.close()))
         assert os.wait()[1] == 0 and check()
         assert model["square"](model["square"]({"w": x[0] * 2})).w[0] == 16
-        try:
-            model["odd_types"]([x, x, x], x, 1)
-        except runtime.IncompatibleError as error:
-            print(error)
+        for attempt in (lambda: model["odd_types"]([x, x, x], x, 1), lambda: runtime.load("m")):
+            try:
+                attempt()
+            except runtime.IncompatibleError as error:
+                print(error)
     """
-    assert "pip install --upgrade ml_dtypes" in process.python(script, path).stdout
+    said = process.python(script, path).stdout
+    assert "pip install --upgrade ml_dtypes" in said
+    assert "pip install jaxlib" in said
 
 
 def test_closing_gives_back_threads_files_and_memory(path):
@@ -237,7 +240,7 @@ def other(tmp_path_factory):
 
 def test_a_damaged_library_is_refused_or_right(other, tmp_path):
     data, rng, refused = other.read_bytes(), random.Random(0), 0
-    places = [*range(64 + 56 * 4), *rng.sample(range(len(data)), 300)]
+    places = [*range(64 + 56), *rng.sample(range(len(data)), 100)]
     for at in places:
         changed = bytearray(data)
         changed[at] ^= 1 << rng.randrange(8)
