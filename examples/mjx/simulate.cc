@@ -1,4 +1,4 @@
-// Steps MuJoCo's humanoid for a second, and prints the height of its torso after each step.
+// Steps MuJoCo's humanoid for half a second, and prints the height of its torso after each step.
 //
 //   python -m examples.mjx.library
 //   c++ -I. examples/mjx/simulate.cc -L. -lhumanoid -Wl,-rpath,. -o simulate && ./simulate
@@ -9,7 +9,7 @@
 
 #include "humanoid.h"
 
-constexpr int kSteps = 200;
+constexpr int kSteps = 100;
 constexpr float kSeconds = 0.005f;
 
 // humanoid.h gives the shape of each array. Those that are aligned are used in place.

@@ -11,7 +11,6 @@ from tests.compiler.native import support
 from tests.support import process
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "mjx"
-COMPARED = 40  # Later, contacts magnify any difference in rounding.
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("mujoco"), reason="MJX is not installed")
@@ -24,10 +23,8 @@ def test_the_torso_moves_as_it_does_under_jit(tmp_path):
     heights = np.array(support.run("./simulate", cwd=tmp_path).split(), float)
 
     def run(data):
-        return jax.lax.scan(lambda data, _: humanoid.step(data), data, length=COMPARED)[1]
+        return jax.lax.scan(lambda data, _: humanoid.step(data), data, length=100)[1]
 
     expected = jax.jit(run)(humanoid.init())
-    assert np.ptp(expected) > 0.01
-    np.testing.assert_allclose(heights[:COMPARED], expected, atol=1e-4)
-    assert len(heights) == 200
-    assert 0 < heights[-1] < heights[0]
+    assert np.ptp(expected) > 0.1
+    np.testing.assert_allclose(heights, expected, atol=1e-4)
