@@ -32,12 +32,8 @@ class Linker:
         soname: str | None,
     ) -> None:
         self.constants_symbol = f"{prefix}_prejit_constants"
-        self._toolchain, self._threads, self._prefix, self._soname = (
-            toolchain,
-            threads,
-            prefix,
-            soname,
-        )
+        self._toolchain, self._threads = toolchain, threads
+        self._prefix, self._soname = prefix, soname
         self._base = levels.base_march(toolchain.architecture)
         self._system = threads.submit(lambda: toolchain.system)
         files = (*_RUNTIME, "unload.c") if soname else _RUNTIME

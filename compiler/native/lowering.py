@@ -165,24 +165,24 @@ class Generator:
         variant = Variant(target, linked.units, linked.blobs, compiled)
         for unit in linked.units:
             for module in unit.modules:
-                binary = compiled[module[:3]].binary
+                binary, table = compiled[module[:3]].binary, _sources(linked.blobs, module)
                 with variant.blaming(unit, module):
-                    _check_one_device(unit, binary)
+                    _check_one_device(unit, binary, table)
                 for warning in binary.warnings:
-                    explained = _sources(linked.blobs, module).explain(warning)
-                    warnings.warn(
-                        f"{target}: {unit.entry}: {explained}", BuildWarning, stacklevel=2
-                    )
+                    explained = f"{target}: {unit.entry}: {table.explain(warning)}"
+                    warnings.warn(explained, BuildWarning, stacklevel=2)
         return variant
 
 
-def _check_one_device(unit: Unit, binary: Binary) -> None:
+def _check_one_device(unit: Unit, binary: Binary, table: Sources) -> None:
+    """Blames the first collective, or else the first operation that has a line."""
     devices = len(binary.device_order) + max(stage.first_device for stage in unit.stages)
     if devices > 1:
         first = next(iter(binary.analysis.collectives), None)
         what = f"its {first.kind}" if first else "it"
         error = UnsupportedError(f"{what} needs {devices} devices, and a library runs on one")
-        error.origin = first.origin if first else " ".join(f"op{n}" for n in range(100))
+        located = (f"op{at}" for at, line in enumerate(table.operations) if line)
+        error.origin = first.origin if first else next(located, "")
         raise error
 
 

@@ -43,7 +43,7 @@ def with_tokens(x):
     def body(i, carry):
         return lax.after_all(carry[0], lax.create_token()), jnp.sin(carry[1])
 
-    return lax.optimization_barrier(lax.fori_loop(0, 3, body, (lax.create_token(), x)))[1]
+    return lax.fori_loop(0, 3, body, (lax.create_token(), x))[1]
 
 
 def elementary(x):
@@ -68,7 +68,6 @@ CASES = {
     "nested_loops": (nested_loops, np.int32(3), normal(40, 50)),
     "scan": (lambda x: lax.scan(lambda c, v: (c * 0.5 + v, c), x[0], x), normal(9, 3000)),
     "passing": (passing, normal(5), normal(2)),
-    "with_tokens": (with_tokens, normal(2000)),
     "elementary": (elementary, normal(33)),
     "complex": (lambda z: (jnp.exp(z) / z, jnp.abs(z)), normal(9) + 1j * normal(9)),
     "jump_table": (jump_table, np.float32(0.3)),
@@ -84,6 +83,8 @@ CASES = {
     "empty": (lambda x: (x + 1, x.sum()), normal(0, 4)),
     "nothing": (lambda: (),),
 }
+if jax.__version_info__ >= (0, 11):  # Earlier releases cannot trace a loop that carries a token.
+    CASES["with_tokens"] = with_tokens, normal(2000)
 
 
 @pytest.fixture(scope="module")
