@@ -1,6 +1,7 @@
 """Products and convolutions in native libraries, against jax.jit and a float64 reference."""
 
 import functools
+import io
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +9,20 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.compiler.native import contractions, support
+import prejit
+from prejit.compiler.native.toolchain import Toolchain
+from tests.compiler.native import arm_test, contractions, support
 from tests.compiler.native.contractions import SCALE, array, convolution, einsum
+
+
+def edges(random):
+    """Each float32 kernel, on sizes that leave a remainder at every step."""
+    for spec in "ik,kn->in", "ki,nk->in", "k,kn->n", "nk,k->n":
+        yield einsum(random, spec, {"i": 41, "k": 401, "n": 149})
+    yield convolution(random, (9, 11), (3, 3), (1, 21, 19), window_strides=(1, 2))
+    yield convolution(random, (14, 15), (3, 3), (35, 1, 1))
+    yield convolution(random, (13, 11), (3, 3), (1, 48, 96))  # By Winograd's method.
+    yield (lambda x: (x.sum(-1), x.max(-1))), array(random, (900, 101))
 
 
 def products(random):
@@ -20,7 +33,7 @@ def products(random):
     yield einsum(random, "ik,kn->in", large | {"i": 13})
     heads = {"b": 2, "h": 3, "t": 37, "s": 37, "d": 24}
     yield from (einsum(random, s, heads) for s in ("bthd,bshd->bhts", "bhts,bshd->bthd"))
-    yield from (contractions.random_einsum(random) for _ in range(14 * SCALE))
+    yield from (contractions.random_einsum(random) for _ in range(10 * SCALE))
 
 
 def views(random):
@@ -73,20 +86,18 @@ def empty(random):
 def convolutions(random):
     yield convolution(random, (13, 17), (3, 3), (1, 140, 70))  # A segment is deeper than a slab.
     yield convolution(random, (5, 9, 6), (5, 7, 2), (1, 2, 5))  # More segments than a slab takes.
-    yield convolution(random, (30, 31), (3, 3), (35, 1, 1))
-    yield convolution(random, (13, 11), (3, 3), (1, 48, 96), batch=3)  # By Winograd's method.
     yield convolution(random, (8, 9), (3, 3), (1, 256, 32), padding=[(3, 2), (-1, 2)])
     yield convolution(random, (9, 9), (3, 3), (1, 5, 7), dtype="bfloat16")
     yield (lambda x, k: lax.conv(x, k, (2, 1), "SAME")), *array(random, (2, 4, 3, 7, 7))
     yield contractions.gradients(
         convolution(random, (9, 8), (3, 2), (2, 3, 4), window_strides=(2, 1))
     )
-    yield from (contractions.random_convolution(random) for _ in range(10 * SCALE))
+    yield from (contractions.random_convolution(random) for _ in range(8 * SCALE))
     for _ in range(SCALE - 1):
         yield contractions.gradients(contractions.random_convolution(random))
 
 
-FAMILIES = {each.__name__: each for each in (products, views, dtypes, empty, convolutions)}
+FAMILIES = {each.__name__: each for each in (edges, products, views, dtypes, empty, convolutions)}
 FAMILIES |= {n: functools.partial(narrow, right=n) for n in ("bfloat16", "float16", "int8")}
 
 
@@ -122,18 +133,25 @@ def wide_types():
         yield
 
 
-@pytest.fixture(scope="module", params=support.LEVELS)
-def library(request, tmp_path_factory):
-    programs = {name: family(name) for name in FAMILIES} | {"poisoned": poisoned()}
-    if request.param == "cpu:x86-64-v2":
-        del programs["float16"]
-    return support.build(tmp_path_factory.mktemp("products"), programs, [request.param])
+def families(level):
+    """All levels compile the same C, so by default only the best one gets every family."""
+    names = FAMILIES if level == support.LEVELS[-1] or SCALE > 1 else ["edges"]
+    return [name for name in names if (name, level) != ("float16", "cpu:x86-64-v2")]  # XLA's limit.
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_results_are_accurate_and_the_same_on_any_number_of_threads(library, name):
-    if name not in library.cases:
-        pytest.skip("XLA cannot convert float16 on this level")
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    @functools.cache
+    def build(level):
+        programs = {name: family(name) for name in families(level)} | {"poisoned": poisoned()}
+        return support.build(tmp_path_factory.mktemp("products"), programs, [level])
+
+    return build
+
+
+@pytest.mark.parametrize(("level", "name"), [(v, n) for v in support.LEVELS for n in families(v)])
+def test_results_are_accurate_and_the_same_on_any_number_of_threads(built, level, name):
+    library = built(level)
     _, arguments = family(name)
     results = library(name, arguments, threads=1)
     contractions.assert_accurate(results, *references(name))
@@ -141,11 +159,35 @@ def test_results_are_accurate_and_the_same_on_any_number_of_threads(library, nam
         contractions.assert_same_bits(library(name, arguments, threads=threads), results)
 
 
-def test_infinities_and_nans_are_where_jit_has_them(library):
+@pytest.mark.parametrize("level", support.LEVELS)
+def test_infinities_and_nans_are_where_jit_has_them(built, level):
     function, arguments = poisoned()
     for ours, theirs in zip(
-        library("poisoned", arguments), jax.jit(function)(arguments), strict=True
+        built(level)("poisoned", arguments), jax.jit(function)(arguments), strict=True
     ):
         assert np.isnan(theirs).any()
         assert np.isinf(theirs).any()
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"][: 1 + (SCALE > 1)])
+def test_under_sanitizers(sanitizers, tmp_path):
+    names = FAMILIES.keys() - {"bfloat16", "float16"} if SCALE > 1 else ["edges"]
+    cases = {name: family(name) for name in names}
+    support.run_sanitized(tmp_path, cases, sanitizers, rtol=1e-3, atol=0.05 if SCALE > 1 else 1e-3)
+
+
+@arm_test.pytestmark
+@pytest.mark.parametrize("name", FAMILIES if SCALE > 1 else ["edges"])
+def test_on_arm(name, tmp_path):
+    function, arguments = family(name)
+    program = prejit.Program.from_jax(function, arguments)
+    library = prejit.build_native(program, arm_test.ARM, tmp_path / "libmodel.so").path
+    source = (support.HERE / "piped.c").read_text()
+    command = arm_test.link(Toolchain("aarch64", None, tmp_path), source, library, f"-I{tmp_path}")
+    given, (usual, exact) = support.plain(arguments), references(name)
+    sizes = [x.nbytes for x in (*given, *usual)]
+    data = b"".join(x.tobytes() for x in given)
+    output = io.BytesIO(support.run(*command, 0, len(given), *sizes, input=data))
+    results = [np.frombuffer(output.read(x.nbytes), x.dtype).reshape(x.shape) for x in usual]
+    contractions.assert_accurate(results, usual, exact)
