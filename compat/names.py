@@ -26,8 +26,8 @@ PRIVATE = {
     "jax._src.distributed": "global_state",
     "jax._src.hardware_utils": "has_visible_nvidia_gpu num_available_tpu_chips_and_device_id",
     "jax._src.interpreters.partial_eval": "dce_jaxpr_consts",
-    "jax._src.lax.lax": "copy_p",
-    "jax._src.mesh": "thread_resources",
+    "jax._src.lax.lax": "copy_p.bind",
+    "jax._src.mesh": "thread_resources.env.physical_mesh",
     "jax._src.pjit": "const_args_shardings",
     "jax._src.sharding_impls": "UNSPECIFIED",
     "jax._src.source_info_util": "current_name_stack user_context user_frame user_frames",
@@ -38,7 +38,7 @@ PRIVATE = {
         get_backend register_backend_factory
     """,
     "jaxlib._hlo": """
-        HloModule.as_serialized_hlo_module_proto HloSharding.from_proto HloSharding.from_string
+        HloModule.to_string HloSharding.from_proto HloSharding.from_string
         HloSharding.iota_tile HloSharding.replicate HloSharding.subgroup_with_device_ordering
         HloSharding.v3_to_v2_sharding OpSharding.Type.REPLICATED
     """,

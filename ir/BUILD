@@ -7,7 +7,6 @@ package_library(
     srcs = package_glob(),
     deps = [
         "//compat:mlir",
-        "//sharding:spec",
         "//third_party:jaxlib",
     ],
 )

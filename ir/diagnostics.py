@@ -8,9 +8,8 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from prejit.compat import messages
-from prejit.errors import Error
+from prejit.errors import Error, ShardingError
 from prejit.ir import functions
-from prejit.sharding.spec import ShardingError
 
 Parser = Callable[[bytes], ir.Module]
 

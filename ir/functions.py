@@ -7,8 +7,6 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from prejit.sharding.spec import Shape
-
 TOKEN = "token"
 """The dtype of a `!stablehlo.token`, which orders side effects and holds no data."""
 
@@ -79,7 +77,7 @@ def leaves(path: str, kind: ir.Type) -> list[tuple[str, ir.Type]]:
     return [leaf for part in parts for leaf in part]
 
 
-def array_type(kind: ir.Type) -> tuple[Shape, str] | None:
+def array_type(kind: ir.Type) -> tuple[tuple[int, ...], str] | None:
     """The shape, with -1 for a dynamic size, and numpy's name for the dtype. None if no array."""
     if str(kind) in ("!stablehlo.token", "!mhlo.token"):
         return (), TOKEN

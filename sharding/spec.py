@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from prejit.errors import Error, suggest
+from prejit.errors import ShardingError as ShardingError
+from prejit.errors import suggest
 
 Shape = tuple[int, ...]
 Spec = tuple[tuple[str, ...], ...]
@@ -22,10 +23,6 @@ MAX_DEVICES = 1 << 20
 """A sharding lists its devices, so a mistyped size has to be refused before it fills memory."""
 
 _DEVICES_SHOWN = 8
-
-
-class ShardingError(Error, ValueError):
-    """A mesh or a sharding is impossible."""
 
 
 @dataclass(frozen=True)

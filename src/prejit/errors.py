@@ -21,6 +21,10 @@ class IncompatibleError(Error):
     """The bundle is whole, but this machine or this release cannot run it."""
 
 
+class ShardingError(Error, ValueError):
+    """A mesh or a sharding is impossible."""
+
+
 class BuildWarning(UserWarning):
     """The build succeeded, but probably not as its author meant."""
 

@@ -1,4 +1,7 @@
-"""Damaged, foreign and hostile files. `PREJIT_FUZZ` multiplies the number of random cases."""
+"""Damaged, foreign and hostile files.
+
+`PREJIT_FUZZ` multiplies the number of random cases, and PREJIT_TEST_ALL=1 makes that 10.
+"""
 
 import copy
 import hashlib
@@ -17,10 +20,11 @@ from prejit import runtime
 from prejit.compiler.link.objects import open_file
 from prejit.reports import text
 from prejit.runtime.format import archive
+from tests.differential.comparison import WIDE
 from tests.support import process
 from tests.support.bundles import with_manifest
 
-SCALE = int(os.environ.get("PREJIT_FUZZ", "1"))
+SCALE = int(os.environ.get("PREJIT_FUZZ", "10" if WIDE else "1"))
 X = np.arange(16, dtype="f4")
 TABLE = np.arange(64, dtype="f4").reshape(16, 4)
 
@@ -45,10 +49,10 @@ def damaged(data, rng):
     return data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
 
 
-def test_ten_thousand_truncations_and_bit_flips_are_refused_or_harmless(folder):
+def test_truncations_and_bit_flips_are_refused_or_harmless(folder):
     data, rng, path = (folder / "good.prejit").read_bytes(), random.Random(0), folder / "flipped"
     outcomes = {"refused": 0, "right": 0}
-    for _ in range(10_000 * SCALE):
+    for _ in range(1000 * SCALE):
         path.unlink(missing_ok=True)
         path.write_bytes(damaged(data, rng))
         try:
@@ -58,19 +62,19 @@ def test_ten_thousand_truncations_and_bit_flips_are_refused_or_harmless(folder):
         else:
             np.testing.assert_array_equal(model({"x": X})["y"], X @ TABLE)
             outcomes["right"] += 1
-    assert min(outcomes.values()) > 1000, outcomes
+    assert min(outcomes.values()) > 100 * SCALE, outcomes
 
 
 def test_a_damaged_object_is_refused_or_whole(folder):
     data, rng, path = (folder / "good.o").read_bytes(), random.Random(1), folder / "flipped.o"
     refused = 0
-    for _ in range(1000 * SCALE):
+    for _ in range(200 * SCALE):
         path.write_bytes(damaged(data, rng))
         try:
             open_file(path).save(os.devnull if rng.random() < 0.9 else folder / "copy.o")
         except runtime.DamagedError:
             refused += 1
-    assert refused > 300
+    assert refused > 60 * SCALE
     assert (folder / "copy.o").read_bytes() == data
 
 
@@ -132,7 +136,7 @@ def test_documents_that_lie_raise_only_prejit_s_errors(folder):
     with zipfile.ZipFile(folder / "good.prejit") as good:
         members = {name: good.read(name) for name in good.namelist()}
     rng, refused = random.Random(2), 0
-    for _ in range(1500 * SCALE):
+    for _ in range(200 * SCALE):
         with zipfile.ZipFile(folder / "lying", "w") as lying:
             for name, data in rewritten(members, rng).items():
                 lying.writestr(name, data)
@@ -141,7 +145,7 @@ def test_documents_that_lie_raise_only_prejit_s_errors(folder):
                 use(prejit.Bundle.open(folder / "lying"))
             except prejit.Error:
                 refused += 1
-    assert refused > 1000
+    assert refused > 130 * SCALE
 
 
 def zipped(name, data, method=zipfile.ZIP_STORED):

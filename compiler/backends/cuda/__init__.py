@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxlib.mlir import ir
 
-from prejit.compat import releases, xla
+from prejit.compat import messages, releases, xla
 from prejit.compat.build_options import Settings
 from prejit.compiler.backends.cuda import cudnn, toolkit
 from prejit.compiler.backends.cuda.description import describe
@@ -142,7 +142,7 @@ class CudaBackend(Backend):
             with open(_RECORDED, encoding="utf-8") as file:
                 recorded = re.search(r"DNN version: ([\d.]+)", file.read())
             tuned = xla.compile_module(module, *described(recorded[1] if recorded else ""))
-            if cudnn.NO_ENGINE not in xla.final_hlo(tuned):
+            if not re.search(messages.NO_CUDNN_ENGINE, xla.final_hlo(tuned)):
                 return tuned
         passes = filter(None, [str(options.get(_DISABLED_PASSES, "")), cudnn.USUAL_PASS])
         options[_DISABLED_PASSES] = ",".join(passes)

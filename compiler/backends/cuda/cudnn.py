@@ -27,9 +27,6 @@ PLANNING: Options = (
     ("xla_gpu_experimental_enable_conv_fusion", True),
 )
 USUAL_PASS = "conv-rewriter"
-NO_ENGINE = '"algo_id":"-1"'
-"""What the usual route leaves in HLO when it has chosen nothing."""
-
 ATTENTION = "__cudnn$fmha"
 _ABILITY: releases.Ability = "plan cuDNN without a GPU"
 

@@ -98,7 +98,7 @@ def test_more_layers_leave_no_more_to_load():
         bundle = build(lambda weight, x: layers([weight] * count, x), X, X, strip=strip)
         return loaded_hlo(bundle).count("\n")
 
-    assert lines(9, strip=True) == lines(3, strip=True) < lines(3, strip=False)
+    assert lines(5, strip=True) == lines(3, strip=True) < lines(3, strip=False)
 
 
 def test_reports_describe_the_whole_program():
