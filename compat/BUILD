@@ -4,6 +4,7 @@ package(default_visibility = ["//:__subpackages__"])
 
 RELEASES = [
     "__init__.py",
+    "jax_state.py",
     "messages.py",
     "names.py",
     "releases.py",
@@ -38,7 +39,6 @@ package_library(
     srcs = JAXLIB,
     deps = [
         ":releases",
-        "//runtime/format",
         "//third_party:jaxlib",
     ],
 )

@@ -2,17 +2,20 @@
 
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from prejit.compat import build_options, jaxlib_handlers, jaxlib_runtime
+from prejit.compat import build_options, jaxlib_handlers, jaxlib_runtime, messages
 from prejit.compat.jaxlib_runtime import Client, Device, Executable
-from prejit.runtime.errors import IncompatibleError
-from prejit.runtime.format.records import Kernel
-from prejit.runtime.platforms import TPU
+from prejit.compat.names import private
+from prejit.errors import IncompatibleError
 
-_jax: Any = importlib.import_module("jaxlib._jax")
+_jax = private("jaxlib._jax")
+
+Kernel = Any
+"""The record of a kernel in a bundle."""
 
 CUDA_PLUGIN = "gpu"
 """jaxlib loads GPU code only if a plugin has one of a few names. jax needs `cuda` for itself."""
@@ -38,7 +41,7 @@ def plugin_client(name: str, options: Mapping[str, Any], cluster: Any, advice: s
 
 def _gist(error: Exception) -> str:
     """One of XLA's messages, without the trace through its source."""
-    return " ".join(str(error).partition("=== Source Location")[0].split())
+    return " ".join(re.split(messages.SOURCE_TRACE, str(error))[0].split())
 
 
 def options_from_jax(platform: str) -> dict[str, Any]:
@@ -49,7 +52,7 @@ def options_from_jax(platform: str) -> dict[str, Any]:
 
 def load_cuda_plugin(library: str, package: str) -> None:
     """Loads the CUDA plugin with its own handlers."""
-    xla_client = importlib.import_module("jaxlib.xla_client")
+    xla_client = private("jaxlib.xla_client")
     if (api := load_plugin(CUDA_PLUGIN, library)) is not None:
         extension = importlib.import_module(f"{package}.cuda_plugin_extension")
         xla_client.register_custom_type_handler(
@@ -67,7 +70,7 @@ def load_cuda_plugin(library: str, package: str) -> None:
 def cuda_options() -> dict[str, Any]:
     """The options of a CUDA client, from the variables that jax reads too."""
     try:
-        return dict(importlib.import_module("jaxlib.xla_client").generate_pjrt_gpu_plugin_options())
+        return dict(private("jaxlib.xla_client").generate_pjrt_gpu_plugin_options())
     except ValueError as error:
         raise IncompatibleError(
             f"an XLA_PYTHON_CLIENT_ variable is wrong ({error}). Correct it or unset it"
@@ -76,12 +79,12 @@ def cuda_options() -> dict[str, Any]:
 
 def initialize_cuda_hybrids() -> None:
     """Points the CUDA handlers that do part of their work on the host at scipy's LAPACK."""
-    importlib.import_module("jaxlib.gpu_solver").initialize_hybrid_kernels()
+    private("jaxlib.gpu_solver").initialize_hybrid_kernels()
 
 
 def load_executable(code: bytes, devices: Sequence[Device], kernel: Kernel) -> Executable:
     """Loads a kernel's machine code, with partition `i` on `devices[i]`."""
-    on_tpu = devices[0].platform == TPU
+    on_tpu = devices[0].platform == "tpu"
     options = tpu_options(devices, kernel) if on_tpu else build_options.on_devices(devices)
     return devices[0].client.deserialize_executable(code, _jax.DeviceList(tuple(devices)), options)
 

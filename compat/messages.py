@@ -28,6 +28,7 @@ NO_SUCH_OPTION = r"No such compile option: '([^']*)'"
 # XLA, while it runs.
 LAUNCH_STATUS = r"[A-Z_]+:"
 LOST_HOST = r"(?i)gloo|nccl|connect"
+SOURCE_TRACE = r"=== Source Location"
 
 # libtpu, in its errors and its log.
 TPU_ALLOCATION = r"%\);\s*(([\d.]+)([KMGT]?)i?B);[^;]*;[^;]*;\s*(.*)"

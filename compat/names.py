@@ -16,7 +16,7 @@ from prejit.compat import releases
 from prejit.errors import IncompatibleError
 
 PRIVATE = {
-    "jax._src.config": "config_states enable_x64.swap_local",
+    "jax._src.config": "config_states",
     "jax._src.core": """
         Jaxpr ShapedArray abstract_token pytype_aval_mappings update_aval_with_sharding
     """,
@@ -62,8 +62,8 @@ PRIVATE = {
         jax_jit.set_post_hook_state load_pjrt_plugin make_gloo_tcp_collectives
         mlir.deserialize_portable_artifact mlir.mhlo_to_stablehlo mlir.refine_polymorphic_shapes
         mlir.serialize_portable_artifact pjit pjrt_plugin_initialized pjrt_plugin_loaded
-        pytree.PyTreeDef pytree.PyTreeRegistry register_custom_call_target register_custom_type
-        reorder_shards
+        pytree.PyTreeDef.from_node_data_and_children pytree.PyTreeRegistry
+        register_custom_call_target register_custom_type reorder_shards
     """,
     "jaxlib.cpu._lapack": "initialize registrations",
     "jaxlib.gpu_solver": "initialize_hybrid_kernels",
