@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import time
@@ -49,7 +48,9 @@ def with_jax(case: Case) -> dict[str, float]:
     Path(case.path("results.json")).write_text(
         json.dumps(results.unflatten([0] * results.num_leaves))
     )
-    return {"seconds": seconds}
+    sizes: Any = compiled.memory_analysis()
+    arrays = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
+    return {"seconds": seconds, "arrays": arrays - sizes.alias_size_in_bytes}
 
 
 def with_iree(case: Case) -> dict[str, float]:
@@ -96,14 +97,20 @@ def with_prejit(case: Case, warm: bool = False, **settings: Any) -> dict[str, fl
     return {"seconds": seconds, "bytes": memory(), "kernels": generated}
 
 
-def with_prejit_on_one_core(case: Case, targets: list[str]) -> dict[str, float]:
-    """Builds with nothing in parallel: XLA's compilers otherwise have threads of their own."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
-    try:
-        return with_prejit(case, targets=targets, jobs=1)
-    finally:
-        os.sched_setaffinity(0, cores)
+def with_native(case: Case, cache: str | bool = False) -> dict[str, float]:
+    """Builds a native library for this CPU, and notes its results off the clock."""
+    function, arguments = case.import_function(), case.arguments()
+    start = time.perf_counter()
+    program = prejit.Program.from_jax(
+        function, *arguments, donate_argnums=case.donated, name="main"
+    )
+    prejit.build_native(program, "cpu:native", output=case.path("libmodel.so"), cache=cache)
+    seconds = time.perf_counter() - start
+    results = jax.tree.leaves(jax.eval_shape(function, *arguments))
+    Path(case.path("native.json")).write_text(
+        json.dumps([(r.shape, str(r.dtype)) for r in results])
+    )
+    return {"seconds": seconds}
 
 
 def unpack_for_floor(case: Case) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,10 +12,11 @@ import prejit
 from benchmarks import builders, calls, workloads
 from benchmarks.builders import with_jax, with_prejit
 from benchmarks.case import Case
-from benchmarks.harness import Harness
+from benchmarks.harness import Harness, one_core
 from benchmarks.results import BYTES, COUNT, SECONDS, Measurement
 from prejit.compiler.backends import missing_toolchain
 
+PLATFORMS = "cuda", "tpu"  # Without their toolchains, more CPU targets take their place.
 _TARGETS = "cpu", "cpu:native", "cuda:h100", "tpu:v5e:1x1", "cpu:2", "cpu:3"
 
 _Trial = Callable[[], dict[str, float]]
@@ -69,8 +69,7 @@ def measure(harness: Harness) -> Iterator[Measurement]:
     targets = targets[: 2 if harness.smoke else 4]
     parallel = trial(with_prejit, forward, targets=targets)
     serial = {"jobs=1": trial(with_prejit, forward, targets=targets, jobs=1)}
-    if hasattr(os, "sched_setaffinity"):
-        serial["one core"] = trial(builders.with_prejit_on_one_core, forward, targets=targets)
+    serial["one core"] = one_core()(serial["jobs=1"])  # XLA's compilers have threads of their own.
     for name, other in serial.items():
         yield from compare(
             f"The same for {', '.join(targets)}", {"parallel": parallel, name: other}

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import builders
+from benchmarks import builders, commands
 from benchmarks.case import Case
-from benchmarks.contenders import Contender, Jit, Prejit, PrejitBesideJax, PrejitBound
+from benchmarks.contenders import Contender, Jit, Native, Prejit, PrejitBesideJax, PrejitBound
 from benchmarks.harness import Harness, Running, require_agreement
 from benchmarks.results import SECONDS, Measurement
 
@@ -41,13 +41,24 @@ def measure(harness: Harness) -> Iterator[Measurement]:
 
     x = np.arange(8, dtype=np.float32)
     one = case(increment, x)
+    builders.with_native(one, cache=str(harness.folder / "kernels"))
     many = case(total, [x + n for n in range(5 if harness.smoke else _LEAVES - 1)], x)
-    ways: dict[str, type[Contender]] = {"jax.jit": Jit, "prejit": Prejit}
-    yield from _race(harness, "1 leaf", one, ways | {"prejit beside jax": PrejitBesideJax})
-    yield from _race(harness, f"{_LEAVES} leaves", many, ways | {"prejit, bound": PrejitBound})
+    ways: dict[str, type[Contender]] = {"jax.jit": Jit, "bundle": Prejit}
+    more = {"bundle beside jax": PrejitBesideJax, "native": Native}
+    yield from _race(harness, "1 leaf", one, ways | more)
+    with (
+        Running.program(commands.caller(one), one) as c,
+        Running.python(harness, Native, one) as python,
+    ):
+        samples = harness.steady({"from C": c, "from Python": python}, seconds=2)
+    yield Measurement("1 leaf, native", "Call", SECONDS, samples)
+    yield from _race(harness, f"{_LEAVES} leaves", many, ways | {"bundle, bound": PrejitBound})
 
     large = case(head, np.ones(64 if harness.smoke else 16 << 20, np.float32))
-    with Running(harness, Prejit, large) as aligned, Running(harness, Prejit, large) as other:
+    with (
+        Running.python(harness, Prejit, large) as aligned,
+        Running.python(harness, Prejit, large) as other,
+    ):
         samples = harness.steady({"aligned": aligned, "misaligned": other.order("misalign")}, 1)
     yield Measurement("64 MiB of numpy input", "Call", SECONDS, samples)
 
@@ -56,11 +67,14 @@ def _race(
     harness: Harness, subject: str, case: Case, ways: dict[str, type[Contender]]
 ) -> Iterator[Measurement]:
     with contextlib.ExitStack() as stack:
-        running = {n: stack.enter_context(Running(harness, way, case)) for n, way in ways.items()}
+        running = {
+            n: stack.enter_context(Running.python(harness, way, case)) for n, way in ways.items()
+        }
         require_agreement(subject, {n: each.results(harness.folder) for n, each in running.items()})
         unbound = {n: each for n, each in running.items() if ways[n] is not PrejitBound}
         hosted = harness.steady(unbound, seconds=4)
-        placed = harness.steady({n: each.order("place") for n, each in running.items()}, seconds=4)
+        devices = {n: each.order("place") for n, each in running.items() if ways[n] is not Native}
+        placed = harness.steady(devices, seconds=4)
     for kind, samples in (("numpy in and out", hosted), ("on the device", placed)):
         baseline = {"jax.jit": samples.pop("jax.jit")}
         for name, own in samples.items():

@@ -95,6 +95,12 @@ class Case:
 
         return [map_leaves(view, argument) for argument in self._stored]
 
+    def carried(self) -> range:
+        """Which of the arguments' leaves are donated."""
+        if self.donated is None:
+            return range(0)
+        return range(*(len(leaves(self._stored[: self.donated + n])) for n in (0, 1)))
+
     def import_function(self) -> Callable[..., Any]:
         """Imports the function, and with it jax."""
         module, _, name = self.function.partition(":")

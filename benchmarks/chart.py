@@ -8,7 +8,9 @@ from benchmarks.results import Measurement, amount
 
 _QUANTITIES = race.FIRST, race.PEAK, race.STEADY, race.BUILD
 _LABELS, _PANEL, _BAR, _LINE, _TOP = 150, 190, 120, 15, 44
-_ROW = (len(race.CONTENDERS) + 2) * _LINE
+_NAMES = race.JIT, race.CACHED, race.SERIALIZED, race.IREE, race.BUNDLE, race.NATIVE
+_OURS = race.BUNDLE, race.NATIVE
+_ROW = (len(_NAMES) + 2) * _LINE
 _STYLE = (
     "text{font:11px sans-serif;fill:#24292f}.title{font-size:12px;font-weight:600}"
     ".note{fill:#6e7781}.bar{fill:#afb8c1}.ours{fill:#0969da}.spread{stroke:#24292f}"
@@ -35,22 +37,22 @@ def draw(measurements: Sequence[Measurement]) -> str:
         y = _TOP + row * _ROW
         parts.append(f'<path class="rule" d="M10 {y - _LINE}H{width - 10}"/>')
         parts.append(_text(10, y, subject, "title"))
-        parts += (_text(10, y + n * _LINE, name) for n, name in enumerate(race.CONTENDERS, 1))
-    for m in measurements:
+        parts += (_text(10, y + n * _LINE, name) for n, name in enumerate(_NAMES, 1))
+    for m in (m for m in measurements if m.quantity in _QUANTITIES):
         x = _LABELS + _QUANTITIES.index(m.quantity) * _PANEL
         parts += _panel(m, x, _TOP + subjects.index(m.subject) * _ROW)
     return "\n".join([*parts, "</svg>\n"])
 
 
 def _panel(m: Measurement, x: int, top: int) -> Iterator[str]:
-    scale = _BAR / max(m.quartiles(name)[1] for name in m.samples)
-    for line, name in enumerate(race.CONTENDERS, 1):
+    scale = _BAR / max(m.quartiles(name)[1] for name in m.samples if name in _NAMES)
+    for line, name in enumerate(_NAMES, 1):
         y = top + line * _LINE
         if name in m.notes:
             yield _text(x, y, m.notes[name], "note")
         elif name in m.samples:
             low, high = (x + scale * bound for bound in m.quartiles(name))
-            kind, length = "ours" if name == race.PREJIT else "bar", scale * m.median(name)
+            kind, length = "ours" if name in _OURS else "bar", scale * m.median(name)
             yield f'<rect class="{kind}" x="{x}" y="{y - 9}" width="{length:.1f}" height="11"/>'
             yield f'<path class="spread" d="M{low:.1f} {y - 3.5}H{high:.1f}"/>'
             yield _text(high + 5, y, amount(m.median(name), m.unit))

@@ -5,6 +5,7 @@ the benchmark can time the steady calls of several in turn.
 """
 
 import json
+import math
 import os
 import sys
 import time
@@ -29,12 +30,9 @@ class Contender:
         self.arguments = case.arguments()
         self.carried = range(0) if case.donated is None else range(case.donated, case.donated + 1)
 
-    def flatten(self) -> None:
+    def flatten(self, case: Case) -> None:
         """For a contender that knows no pytrees."""
-        if self.carried:
-            ends = self.carried.start, self.carried.stop
-            self.carried = range(*(len(leaves(self.arguments[:end])) for end in ends))
-        self.arguments = leaves(self.arguments)
+        self.arguments, self.carried = leaves(self.arguments), case.carried()
 
     def place(self) -> None:
         """Moves the arguments to the device."""
@@ -101,14 +99,16 @@ class Serialized(Jit):
 
 
 class Iree(Contender):
-    """Loads IREE's module, on its threaded CPU driver."""
+    """Loads IREE's module, on its CPU driver."""
 
     def __init__(self, case: Case) -> None:
         import iree.runtime
 
         super().__init__(case)
-        self.flatten()
-        self._config = iree.runtime.Config("local-task")
+        self.flatten(case)
+        # The threaded driver would place its workers on cores that this process was not given.
+        has_one_core = len(os.sched_getaffinity(0)) == 1
+        self._config = iree.runtime.Config("local-sync" if has_one_core else "local-task")
         module = iree.runtime.VmModule.mmap(self._config.vm_instance, case.path("module.vmfb"))
         self.function = iree.runtime.load_vm_module(module, self._config)["main"]
 
@@ -156,6 +156,47 @@ class PrejitBound(Prejit):
         self.function = self.model.bind(self.arguments.pop(0))
 
 
+class Native(Contender):
+    """Loads a native library."""
+
+    def __init__(self, case: Case) -> None:
+        from prejit import runtime
+
+        super().__init__(case)
+        self.function = runtime.load(case.path("libmodel.so"))
+
+    def place(self) -> None:
+        """It takes numpy arrays."""
+
+    def wait(self, array: Any) -> None:
+        """Its calls are synchronous."""
+
+
+class Ctypes(Contender):
+    """The least that Python needs to call the same library: it checks nothing."""
+
+    def __init__(self, case: Case) -> None:
+        import ctypes
+
+        super().__init__(case)
+        self.flatten(case)
+        library, session = ctypes.CDLL(case.path("libmodel.so")), ctypes.c_void_p()
+        if library.model_open(0, ctypes.byref(session)):
+            sys.exit("The library does not open.")
+        types = json.loads(case.read("native.json"))
+
+        def pointers(arrays: Any) -> Any:
+            return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+
+        def function(*arguments: Any) -> list[Any]:
+            results = [_empty(shape, np.dtype(dtype)) for shape, dtype in types]
+            if library.model_invoke(session, 0, pointers(arguments), pointers(results)):
+                sys.exit("The call fails.")
+            return results
+
+        self.function = function
+
+
 class Floor(Contender):
     """The least that jaxlib needs to run the bundle's own code: it checks nothing."""
 
@@ -163,7 +204,7 @@ class Floor(Contender):
         from jaxlib import _hlo, _jax  # type: ignore[attr-defined]
 
         super().__init__(case)
-        self.flatten()
+        self.flatten(case)
         plan = json.loads(case.read("floor.json"))
         client = _jax.get_tfrt_cpu_client(num_devices=1)
         devices = client.devices()
@@ -223,9 +264,13 @@ def memory(kind: str = "VmHWM") -> int:
         return next(int(line.split()[1]) << 10 for line in status if line.startswith(kind))
 
 
+def _empty(shape: Any, dtype: Any, misalignment: int = 0) -> Any:
+    room = np.empty(math.prod(shape) * dtype.itemsize + 2 * ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % ALIGNMENT + misalignment)
+
+
 def _misaligned(array: Any) -> Any:
-    room = np.empty(array.nbytes + 2 * ALIGNMENT, np.uint8)
-    moved = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % ALIGNMENT + 8)
+    moved = _empty(array.shape, array.dtype, misalignment=8)
     moved[...] = array
     return moved
 

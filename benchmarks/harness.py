@@ -20,9 +20,11 @@ from benchmarks.contenders import Contender
 
 T = TypeVar("T")
 
+LIVES = 3  # Processes for each contender, since one can be a few percent off for all its life.
+
 _TOLERANCE = 1e-3  # Of an array's largest magnitude.
 _BATCH_SECONDS = 0.03
-_LIVES = 3
+_SLOW_CALL = 2  # Seconds. A slower call is timed only once.
 
 
 class BenchmarkError(prejit.Error):
@@ -102,27 +104,43 @@ class Harness:
     def steady(self, running: Mapping[str, "Running"], seconds: float) -> dict[str, list[float]]:
         """The seconds of a call, from short batches that the processes run in turn."""
         trials = {name: process.batch for name, process in running.items()}
-        for batch in (*trials.values(), *trials.values()):  # The first calls take slow paths.
-            batch()
-        return self.interleave(trials, least=3, most=200, seconds=seconds)
+        slow = {}
+        for name, batch in trials.items():  # The first calls take slow paths.
+            if (once := batch()) > _SLOW_CALL:
+                slow[name] = [once]
+            else:
+                batch()
+        quick = {name: batch for name, batch in trials.items() if name not in slow}
+        samples = self.interleave(quick, least=3, most=200, seconds=seconds) | slow
+        return {name: samples[name] for name in trials}
 
     def placed(
         self, ways: Mapping[str, type[Contender]], case: Case, seconds: float
     ) -> dict[str, list[float]]:
-        """`steady` with arguments on the device, once the contenders agree on the answer.
-
-        One process can be a few percent off for all its life, so each contender has several.
-        """
+        """`steady` with arguments on the device, once the contenders agree on the answer."""
         samples: dict[str, list[float]] = {name: [] for name in ways}
-        for _ in self.rounds(least=_LIVES, most=_LIVES, seconds=0):
+        for _ in self.rounds(least=LIVES, most=LIVES, seconds=0):
             with contextlib.ExitStack() as stack:
-                running = {n: stack.enter_context(Running(self, w, case)) for n, w in ways.items()}
+                running = {
+                    n: stack.enter_context(Running.python(self, w, case)) for n, w in ways.items()
+                }
                 answers = {name: each.results(self.folder) for name, each in running.items()}
                 require_agreement(case.function, answers)
                 placed = {name: each.order("place") for name, each in running.items()}
-                for name, own in self.steady(placed, seconds / _LIVES).items():
+                for name, own in self.steady(placed, seconds / LIVES).items():
                     samples[name] += own
         return samples
+
+
+@contextlib.contextmanager
+def one_core() -> Iterator[None]:
+    """Confines this thread, and the processes that it starts meanwhile, to one core."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 class Running(contextlib.AbstractContextManager["Running"]):
@@ -133,12 +151,26 @@ class Running(contextlib.AbstractContextManager["Running"]):
         peak: Its peak resident bytes until then.
     """
 
-    def __init__(self, harness: Harness, contender: type[Contender], case: Case) -> None:
-        self._name = contender.__name__
+    def __init__(self, name: str, popen: Callable[[], "subprocess.Popen[str]"]) -> None:
+        self._name = name
         start = time.perf_counter()
-        self._process = harness.popen(contender.__module__, self._name, case.folder)
+        self._process = popen()
         self.peak = self._answer()
         self.seconds = time.perf_counter() - start
+
+    @classmethod
+    def python(cls, harness: Harness, contender: type[Contender], case: Case) -> Self:
+        """Starts one of `contenders`."""
+        name = contender.__name__
+        return cls(name, lambda: harness.popen(contender.__module__, name, case.folder))
+
+    @classmethod
+    def program(cls, command: list[str], case: Case) -> Self:
+        """Starts a program that takes the same orders."""
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return cls(
+            command[0], lambda: subprocess.Popen(command, cwd=case.folder, text=True, **pipes)
+        )
 
     def order(self, order: str) -> Self:
         """Changes how it is called: see `contenders.main`."""

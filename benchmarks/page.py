@@ -1,17 +1,21 @@
 """Turns measurements into Markdown tables, and puts those between the markers of a page."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import prejit
 from benchmarks import chart, race
+from benchmarks.race import BUNDLE, CACHED, CTYPES, FLOOR, IREE, JIT, NATIVE, SERIALIZED
 from benchmarks.results import Measurement, Results, amount
+from benchmarks.workloads import WORKLOADS
 from prejit.runtime.io.files import write_atomically
 
 CHART = "images/performance.svg"
 
-_JAX = race.JIT, race.CACHED, race.SERIALIZED
+_TINY = WORKLOADS["mlp"].title
 
 
 def section(name: str, measurements: Sequence[Measurement], machine: str) -> str:
@@ -56,26 +60,77 @@ def _marked(name: str) -> re.Pattern[str]:
     return re.compile(rf"<!-- benchmark {name} -->\n((?:(?!<!--).)*)<!-- end -->", re.DOTALL)
 
 
-def _workloads(measurements: Sequence[Measurement]) -> list[str]:
-    def against(*rivals: str) -> Callable[[Measurement], str]:
-        return lambda m: _ratio(m.ratio(race.PREJIT, min(rivals, key=m.median)))
+@dataclass(frozen=True)
+class _Ratio:
+    """A column of one contender's figure over the least of its rivals'."""
 
-    best = {"÷ best of JAX": against(*_JAX), "÷ floor": against(race.FLOOR)}
-    jit = {"÷ jax.jit": against(race.JIT)}
-    tables = []
-    for quantity, names, ratios in (
-        (race.FIRST, list(race.CONTENDERS), best),
-        (race.PEAK, list(race.CONTENDERS), best),
-        (race.STEADY, list(race.CONTENDERS), jit),
-        (race.BUILD, [race.JIT, race.IREE, race.PREJIT], jit),
-    ):
+    title: str
+    contender: str
+    rivals: tuple[str, ...]
+
+    def of(self, m: Measurement) -> float | None:
+        present = [name for name in self.rivals if name in m.samples]
+        return m.ratio(self.contender, min(present, key=m.median)) if present else None
+
+
+_OVER_IREE = _Ratio("÷ IREE", NATIVE, (IREE,))
+_STEADY = (
+    (JIT, IREE, BUNDLE, NATIVE, race.IN_C),
+    (
+        _Ratio("bundle ÷ jax.jit", BUNDLE, (JIT,)),
+        _Ratio("native ÷ best rival", NATIVE, (JIT, IREE)),
+        _Ratio("from C ÷ best rival", race.IN_C, (JIT, IREE)),
+    ),
+)
+_BUNDLES = (
+    (JIT, CACHED, SERIALIZED, FLOOR, BUNDLE),
+    (
+        _Ratio("÷ best of JAX", BUNDLE, (JIT, CACHED, SERIALIZED)),
+        _Ratio("÷ bare jaxlib", BUNDLE, (FLOOR,)),
+    ),
+)
+_TABLES = (
+    (race.STEADY_ON_ONE, *_STEADY),
+    (race.STEADY, *_STEADY),
+    (race.FIRST_IN_C, (IREE, NATIVE), (_OVER_IREE,)),
+    (race.FIRST, (IREE, CTYPES, NATIVE), (_OVER_IREE,)),
+    (race.FIRST, *_BUNDLES),
+    (race.PEAK_IN_C, (race.BOUND, NATIVE), (_Ratio("÷ bound", NATIVE, (race.BOUND,)),)),
+    (race.PEAK, (JIT, SERIALIZED, IREE, FLOOR, BUNDLE, NATIVE), ()),
+    (
+        race.BUILD,
+        (JIT, IREE, BUNDLE, NATIVE),
+        (_Ratio("bundle ÷ jax.jit", BUNDLE, (JIT,)), _Ratio("native ÷ bundle", NATIVE, (BUNDLE,))),
+    ),
+    (race.SIZE, (IREE, BUNDLE, NATIVE), ()),
+)
+
+
+def _workloads(measurements: Sequence[Measurement]) -> Iterator[str]:
+    for quantity, names, ratios in _TABLES:
+        own = [m for m in measurements if m.quantity == quantity]
+        header = [quantity, *names, *(ratio.title for ratio in ratios)]
         rows = [
-            [m.subject, *(_cell(m, name) for name in names), *(r(m) for r in ratios.values())]
-            for m in measurements
-            if m.quantity == quantity
+            [m.subject, *(_cell(m, name) for name in names), *(_ratio(r.of(m)) for r in ratios)]
+            for m in own
         ]
-        tables.append(_table([quantity, *names, *ratios], rows, labels=1))
-    return tables
+        if CTYPES in names:
+            header.append("over bare ctypes")
+            for m, row in zip(own, rows, strict=True):
+                row.append(f"{1e3 * m.excess(NATIVE, CTYPES):+.0f} ms")
+        means = {"Geometric mean": own} if ratios and len(own) > 1 else {}
+        if len(own) > 2 and quantity in (race.STEADY, race.STEADY_ON_ONE):
+            means["The same without the MLP"] = [m for m in own if m.subject != _TINY]
+        for title, some in means.items():
+            row = [title, *[""] * len(names), *(_mean([r.of(m) for m in some]) for r in ratios)]
+            rows.append(row + [""] * (len(header) - len(row)))
+        if rows:
+            yield _table(header, rows, labels=1)
+
+
+def _mean(ratios: Sequence[float | None]) -> str:
+    known = [ratio for ratio in ratios if ratio is not None]
+    return _ratio(statistics.geometric_mean(known)) if len(known) == len(ratios) else ""
 
 
 def _pairs(measurements: Sequence[Measurement]) -> str:
@@ -91,7 +146,9 @@ def _pairs(measurements: Sequence[Measurement]) -> str:
     return _table(["Subject", "Quantity", "Measured", "Against", "Ratio"], rows, labels=2)
 
 
-def _ratio(value: float) -> str:
+def _ratio(value: float | None) -> str:
+    if value is None:
+        return ""
     return f"{value:.2g}" if value < 0.1 else f"{value:.2f}"
 
 
@@ -101,7 +158,7 @@ def _cell(measurement: Measurement, contender: str) -> str:
     median = measurement.median(contender)
     low, high = measurement.quartiles(contender)
     spread = round(50 * (high - low) / median) if median else 0
-    once = len(measurement.samples[contender]) == 1
+    once = len(measurement.samples[contender]) == 1 and measurement.quantity != race.SIZE
     return amount(median, measurement.unit) + (" (once)" if once else f" ±{spread}%" * (spread > 0))
 
 

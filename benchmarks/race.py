@@ -1,72 +1,149 @@
 """The section `workloads`: every contender on every workload, from build to steady calls."""
 
 import collections
+import contextlib
 import functools
+import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from benchmarks import builders, contenders
+from benchmarks import builders, commands, contenders
 from benchmarks.case import Case
-from benchmarks.harness import Harness, Running, rotated
+from benchmarks.harness import LIVES, Harness, Running, one_core, require_agreement, rotated
 from benchmarks.results import BYTES, SECONDS, Measurement
 from benchmarks.workloads import WORKLOADS
 
 JIT, CACHED, SERIALIZED = "jax.jit", "warm cache", "serialize_executable"
-IREE, FLOOR, PREJIT = "IREE", "floor", "prejit"
+IREE, FLOOR, BUNDLE, CTYPES, NATIVE = "IREE", "bare jaxlib", "bundle", "bare ctypes", "native"
+IN_C, BOUND = "native from C", "bound"
 CONTENDERS = {
     JIT: contenders.Jit,
     CACHED: contenders.Cached,
     SERIALIZED: contenders.Serialized,
     IREE: contenders.Iree,
     FLOOR: contenders.Floor,
-    PREJIT: contenders.Prejit,
+    BUNDLE: contenders.Prejit,
+    CTYPES: contenders.Ctypes,
+    NATIVE: contenders.Native,
 }
-FIRST, PEAK, STEADY, BUILD = "First result", "Peak memory", "Steady call", "Build"
+FIRST, PEAK = "First result from Python", "Peak memory from Python"
+FIRST_IN_C, PEAK_IN_C = "First result from C", "Peak memory from C"
+STEADY, STEADY_ON_ONE = "Steady call, all cores", "Steady call, one core"
+BUILD, SIZE = "Build", "File size"
+
+_ENGINES = JIT, IREE, BUNDLE, NATIVE  # The other contenders run the same code as one of these.
+_FILES = {IREE: "module.vmfb", BUNDLE: "model.prejit", NATIVE: "libmodel.so"}
+_SLOW_START = 2  # Seconds. A slower contender gets no extra rounds.
+_ALLOWANCE = 5 << 20  # What a native library may use beyond the arrays that XLA needs.
 
 
 def measure(harness: Harness, names: Iterable[str]) -> Iterator[Measurement]:
-    """Four measurements for each of the named workloads."""
+    """Each quantity, for each of the named workloads."""
     for name in names:
         workload = WORKLOADS[name]
         arguments = workload.small if harness.smoke else workload.arguments
         case = Case.create(harness.folder / name, workload.function, arguments(), workload.donated)
-        built = _build(harness, workload.title, case)
+        built, notes = _build(harness, case)
         builders.unpack_for_floor(case)
-        yield from _run(harness, built, case)
-        yield built
+        race = _Race(harness, case, workload.title, notes)
+        yield race.report(BUILD, SECONDS, {n: [b["seconds"] for b in built[n]] for n in built})
+        sizes = {n: [os.path.getsize(case.path(_FILES[n]))] for n in _FILES if n in built}
+        yield race.report(SIZE, BYTES, sizes)
+        yield from race.from_python()
+        yield from race.from_c(bound=built[JIT][0]["arrays"] + _ALLOWANCE)
+        yield race.on_one_core()
         shutil.rmtree(case.folder)
 
 
-def _build(harness: Harness, title: str, case: Case) -> Measurement:
-    ways = {JIT: builders.with_jax, PREJIT: builders.with_prejit}
+def _build(harness: Harness, case: Case) -> tuple[dict[str, Any], dict[str, str]]:
+    """Each builder's figures from each round, and why any has none."""
+    ways = {JIT: builders.with_jax, BUNDLE: builders.with_prejit, NATIVE: builders.with_native}
     if not harness.smoke and not (harness.folder / "bytecode").exists():
         for builder in ways.values():  # Compiles their bytecode.
             harness.build(builder, case)
     trials = {name: functools.partial(harness.build, way, case) for name, way in ways.items()}
-    built = harness.interleave(trials, least=2, most=3, seconds=12)
-    notes = {}
+    if harness.smoke:  # Later sections then find the C compiled.
+        trials[NATIVE] = functools.partial(trials[NATIVE], cache=str(harness.folder / "kernels"))
+    built = harness.interleave(trials, least=1, most=3, seconds=15)
     try:
         if not builders.has_iree():
             raise builders.RefusedError("not installed")
-        rounds = harness.rounds(least=1, most=3, seconds=8)
+        rounds = harness.rounds(least=1, most=3, seconds=4)
         built[IREE] = [harness.build(builders.with_iree, case) for _ in rounds]
     except builders.RefusedError as error:
-        notes[IREE] = str(error)
-    samples = {name: [figures["seconds"] for figures in own] for name, own in built.items()}
-    return Measurement(title, BUILD, SECONDS, samples, notes)
+        return built, {IREE: str(error)}
+    return built, {}
 
 
-def _run(harness: Harness, built: Measurement, case: Case) -> Iterator[Measurement]:
-    names = [name for name in CONTENDERS if name not in built.notes]
-    first: dict[str, list[float]] = collections.defaultdict(list)
-    peak: dict[str, list[float]] = collections.defaultdict(list)
-    # This comes first, as it also fills the persistent cache and compiles bytecode.
-    steady = harness.placed({name: CONTENDERS[name] for name in names}, case, seconds=21)
-    for done in harness.rounds(least=5, most=15, seconds=30):
-        for name in rotated(names, done):
-            with Running(harness, CONTENDERS[name], case) as process:
-                first[name].append(process.seconds)
-                peak[name].append(process.peak)
-    yield Measurement(built.subject, FIRST, SECONDS, dict(first), built.notes)
-    yield Measurement(built.subject, PEAK, BYTES, dict(peak), built.notes)
-    yield Measurement(built.subject, STEADY, SECONDS, steady, built.notes)
+class _Race:
+    """Runs the contenders that could build a case."""
+
+    def __init__(self, harness: Harness, case: Case, title: str, notes: Mapping[str, str]) -> None:
+        self._harness, self._case, self._title, self._notes = harness, case, title, notes
+        self._names = [name for name in CONTENDERS if name not in notes]
+        self._caller = commands.caller(case)
+        self._expected: Sequence[Any] = ()  # jax.jit's results.
+
+    def report(self, quantity: str, unit: str, samples: Mapping[str, Any]) -> Measurement:
+        return Measurement(self._title, quantity, unit, dict(samples), self._notes)
+
+    def from_python(self) -> Iterator[Measurement]:
+        """Starts every contender in each round. In the first rounds they go on to steady calls."""
+        first, peak, steady = (collections.defaultdict[str, list[float]](list) for _ in range(3))
+        # Round 0 checks the answers, fills JAX's persistent cache and compiles bytecode.
+        for life in self._harness.rounds(least=LIVES, most=LIVES, seconds=0):
+            with contextlib.ExitStack() as stack:
+                running = {
+                    n: stack.enter_context(self._start(n)) for n in rotated(self._names, life)
+                }
+                for name, process in running.items():
+                    if life == 0:
+                        self._check(name, process.results(self._harness.folder))
+                    if life > 0 or self._harness.smoke:
+                        first[name].append(process.seconds)
+                        peak[name].append(process.peak)
+                for name, samples in self._steady(running, seconds=2).items():
+                    steady[name] += samples
+        quick = [name for name in self._names if name == NATIVE or min(first[name]) < _SLOW_START]
+        for done in () if self._harness.smoke else self._harness.rounds(1, most=13, seconds=15):
+            for name in rotated(quick, done):
+                with self._start(name) as process:
+                    first[name].append(process.seconds)
+                    peak[name].append(process.peak)
+        yield self.report(FIRST, SECONDS, first)
+        yield self.report(PEAK, BYTES, peak)
+        yield self.report(STEADY, SECONDS, steady)
+
+    def from_c(self, bound: float) -> Iterator[Measurement]:
+        """Times whole processes, since `iree-run-module` does not say when it has its result."""
+        case = self._case
+        ways = {NATIVE: self._caller}
+        self._check("caller.c", commands.caller_results(ways[NATIVE], case))
+        if IREE in self._names:
+            ways[IREE] = commands.iree(case)
+            self._check("iree-run-module", commands.iree_results(ways[IREE], case))
+        trials = {name: functools.partial(commands.run, way, case) for name, way in ways.items()}
+        runs = self._harness.interleave(trials, least=2, most=21, seconds=5)
+        yield self.report(FIRST_IN_C, SECONDS, {n: [s for s, _ in runs[n]] for n in runs})
+        peaks = [float(printed) for _, printed in runs[NATIVE]]
+        yield self.report(PEAK_IN_C, BYTES, {NATIVE: peaks, BOUND: [bound] * len(peaks)})
+
+    def on_one_core(self) -> Measurement:
+        with contextlib.ExitStack() as stack, one_core():
+            names = (name for name in _ENGINES if name in self._names)
+            running = {name: stack.enter_context(self._start(name)) for name in names}
+            return self.report(STEADY_ON_ONE, SECONDS, self._steady(running, seconds=4))
+
+    def _start(self, name: str) -> Running:
+        return Running.python(self._harness, CONTENDERS[name], self._case)
+
+    def _steady(self, running: Mapping[str, Running], seconds: float) -> dict[str, list[float]]:
+        placed = {name: running[name].order("place") for name in _ENGINES if name in running}
+        with Running.program(self._caller, self._case) as caller:
+            return self._harness.steady(placed | {IN_C: caller}, seconds)
+
+    def _check(self, name: str, results: Sequence[Any]) -> None:
+        if name == JIT:
+            self._expected = results
+        require_agreement(self._case.function, {JIT: self._expected} | {name: results})

@@ -38,6 +38,11 @@ class Measurement:
         """The middle sample."""
         return statistics.median(self.samples[contender])
 
+    def excess(self, contender: str, baseline: str) -> float:
+        """The median of their differences within each round."""
+        pairs = zip(self.samples[contender], self.samples[baseline], strict=False)
+        return statistics.median(own - other for own, other in pairs)
+
     def quartiles(self, contender: str) -> tuple[float, float]:
         """The bounds of the middle half of the samples."""
         samples = self.samples[contender]
@@ -91,7 +96,9 @@ def amount(value: float, unit: str) -> str:
     if unit == COUNT:
         return f"{value:g}"
     if unit == BYTES:
-        return f"{value / 2**20:,.0f} MiB"
+        if value < 1e6:
+            return f"{value / 1e3:.0f} KB"
+        return f"{value / 2**20:,.{int(value < 10 << 20)}f} MiB"
     scale, name = next(
         ((s, n) for s, n in ((1, "s"), (1e3, "ms")) if value * s >= 0.9995), (1e6, "µs")
     )

@@ -2,19 +2,22 @@
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from importlib.util import find_spec
 from pathlib import Path
 
 import jax
 
 import prejit
-from benchmarks import builds, calls, loading, page, race
+from benchmarks import builders, builds, calls, loading, page, race
 from benchmarks.harness import Harness
 from benchmarks.results import Measurement, Results, describe_machine
 from benchmarks.workloads import WORKLOADS
+from prejit.compiler.backends import missing_toolchain
 
 SECTIONS = "workloads", "loading", "calls", "builds"
 
@@ -54,6 +57,10 @@ def _measure(flags: argparse.Namespace) -> Results:
     results, start = Results(machine, found), time.monotonic()
     if flags.page:
         page.require_markers(flags.page, names)
+    for name in list(names):
+        if flags.page and not flags.smoke and (missing := _missing(name)):
+            print(f"Leaving {name} as it is on the page. {missing}", file=sys.stderr)
+            del names[name]
     if flags.json:
         results.save(flags.json)  # A bad path shows now, and not after the work.
     with tempfile.TemporaryDirectory() as folder:
@@ -66,6 +73,18 @@ def _measure(flags: argparse.Namespace) -> Results:
                     results.save(flags.json)
             _show(name, results)
     return results
+
+
+def _missing(section: str) -> str | None:
+    """What this machine lacks to fill a section's tables, if anything."""
+    if section == "builds":
+        remedy = next(filter(None, map(missing_toolchain, builds.PLATFORMS)), None)
+        return remedy and f"It needs every platform's compiler: {remedy}"
+    if section == "workloads" and not builders.has_iree():
+        return "It needs IREE: pip install '.[benchmark]'."
+    if section in ("workloads", "calls") and not (find_spec("ziglang") and shutil.which("cc")):
+        return "It needs cc, and the native toolchain: pip install '.[native]'."
+    return None
 
 
 def _replay(path: Path) -> Results:

@@ -35,6 +35,9 @@ def test_every_section_and_contender_is_measured(folder):
     first = next(m for m in sections["workloads"] if m.quantity == race.FIRST)
     assert {*first.samples, *first.notes} == set(race.CONTENDERS)
     assert set(first.notes) <= {race.IREE}
+    for measurement in sections["workloads"]:
+        assert measurement.median(race.NATIVE) > 0
+        assert f"| {measurement.quantity} " in (folder / "page.md").read_text(encoding="utf-8")
 
 
 def test_an_unchanged_rebuild_generates_no_code(folder):
@@ -49,7 +52,7 @@ def test_the_page_changes_between_its_markers_alone(folder):
     assert marked.split(after) == marked.split(before)
     assert after.count("in a smoke run") == len(run.SECTIONS)
     chart = ElementTree.parse(folder / page.CHART).getroot()
-    assert set(race.CONTENDERS) <= {element.text for element in chart}
+    assert {race.JIT, race.BUNDLE, race.NATIVE} <= {element.text for element in chart}
 
 
 def test_saved_results_give_the_same_page(folder, tmp_path):
@@ -63,6 +66,13 @@ def test_a_page_with_no_markers_is_refused_before_any_work(tmp_path):
     done = benchmark("--page=page.md", cwd=tmp_path, status=1)
     assert "<!-- benchmark workloads -->" in done.stderr
     assert (tmp_path / "page.md").read_text() == "# Mine\n"
+
+
+def test_a_section_without_its_toolchain_stays_as_it_is(tmp_path):
+    shutil.copyfile(PAGE, tmp_path / "page.md")
+    done = benchmark("--section=calls", "--page=page.md", cwd=tmp_path, env={"PATH": ""})
+    assert "Leaving calls as it is on the page. It needs cc" in done.stderr
+    assert (tmp_path / "page.md").read_bytes() == PAGE.read_bytes()
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
