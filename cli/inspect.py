@@ -149,7 +149,7 @@ def _library(path: str, flags: absl_flags.FlagValues) -> _Views:
         found["signatures"], signatures, labels(signatures), strict=True
     ):
         arrays = [
-            Array(role, leaf.path, leaf.shape, leaf.dtype, donated=leaf.donated)
+            PlacedArray(role, leaf.path, leaf.shape, leaf.dtype, donated=leaf.donated)
             for role, leaves in (("argument", signature.inputs), ("result", signature.outputs))
             for leaf in leaves
         ]

@@ -38,7 +38,7 @@ def joiner(cls: Any, static: Any, size: int) -> Callable[[Sequence[Any]], Any]:
         return lambda children: cls(static[0], zip(static[1], children, strict=True))
     if cls in DICTIONARIES:
         return lambda children: cls(zip(static, children, strict=True))
-    if static is cls:
+    if static is cls and issubclass(cls, tuple):
         return lambda children: cls(*children)
     slots = [jax_state.treedef(None, [])] * size
     join: Callable[[Sequence[Any]], Any] = jax_state.treedef((cls, static), slots).unflatten

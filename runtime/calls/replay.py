@@ -141,7 +141,7 @@ class _Writer:
             self._miss_if(f"len({name}) != {len(value)}")
             items = [self._assign(f"{name}[{self._name(key)}]") for key in node[1]]
             self._visit_all(items, node[0], pattern)
-        elif cls in (tuple, list) or node[1] is cls:
+        elif cls in (tuple, list) or (node[1] is cls and issubclass(cls, tuple)):
             self._visit_all(self._unpack(name, len(value)), value, pattern)
         elif value is not None:
             children, static = self._unpack(f"{self._name(nodes.split)}({name})", 2)

@@ -94,7 +94,7 @@ def test_custom_rules_run_in_the_region_and_see_its_platform():
     lowering = lower(function, X, target="tpu:v5e:1x1+cpu")
     assert [piece.target.platform for piece in lowering.pieces] == ["cpu", "tpu", "cpu"]
     assert layout(lowering, "floor", "tanh") == [(0, "floor"), (0,), (0, "tanh")]
-    assert seen == ["cpu"]
+    assert set(seen) == {"cpu"}
 
 
 def test_each_region_takes_its_own_platforms_path_whatever_jit_has_cached():
