@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from prejit.compiler import codegen
 from prejit.compiler.codegen.cache import Cache
-from prejit.compiler.codegen.job import Binary
+from prejit.compiler.codegen.job import Binary, Outcome
 from prejit.compiler.compiler import Compiler, Targets
 from prejit.compiler.config import CompilationConfig, ConfigError
 from prejit.compiler.frontend.program import Program
@@ -154,6 +154,7 @@ class Generator:
             raise BuildError({name: TargetResult(why, why)}) from None
 
     def _generate(self, target: Target, linked: linker.Linked, pool: codegen.Pool) -> Variant:
+        made: Sequence[tuple[Outcome, list[bytes] | None]]
         if _is_cross(target):
             made = arm.generate(linked.jobs, pool, self.cache)
         else:
@@ -161,7 +162,8 @@ class Generator:
         if not (result := linker.status(linked, [outcome for outcome, _ in made])).ok:
             raise BuildError({str(target): result})
         keys = dict.fromkeys(module[:3] for unit in linked.units for module in unit.modules)
-        compiled = {key: Compiled(o.binary, own) for key, (o, own) in zip(keys, made, strict=True)}
+        binaries = (Compiled(outcome.binary, own) for outcome, own in made if outcome.binary)
+        compiled = dict(zip(keys, binaries, strict=True))
         variant = Variant(target, linked.units, linked.blobs, compiled)
         for unit in linked.units:
             for module in unit.modules:

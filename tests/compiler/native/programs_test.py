@@ -207,3 +207,48 @@ def test_donated_state_is_updated_in_place_or_left_alone(tmp_path, fold):
         support.assert_close(results, support.plain(want), rtol=1e-4, atol=1e-4)
         for at in set(range(6)) - set(order):
             np.testing.assert_array_equal(arguments[at], (*state, x)[at])
+
+
+def generate(seed):
+    """Integer layers that a second pass undoes, their arguments, and which of those to donate."""
+    random = np.random.default_rng(seed)
+    depth, kinds = random.integers(3, 7), random.integers(0, 4, 8)
+    reaches, stray = random.integers(1, 5, 8), random.integers(1, 8 * depth)
+
+    def function(weights, x):
+        values, saved, updated = [x] * 4, [], []
+        for w in weights:
+            for kind, reach in zip(kinds, reaches, strict=True):
+                a, b = values[-1], values[-reach]
+                values.append((a + w, a.T ^ b, a * 3 - b, a.at[1].set(b[0]))[kind] + w)
+            saved.append(values[-reaches[0]])
+        x = values[-1]
+        for w, value in zip(weights[::-1], saved[::-1], strict=True):
+            x = x.T * 5 + (value ^ w)
+            updated.insert(0, w - x)
+        return updated, x, values[-stray]
+
+    x, *weights = random.integers(-99, 99, (depth + 1, 3, 3), np.int32)
+    return function, (weights, x), [(), (0,), (0, 1)][seed % 3]
+
+
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
+def test_random_folded_programs_give_exactly_what_jit_gives(tmp_path):
+    generated = {f"f{seed}": generate(seed) for seed in range(15 if EVERYTHING else 3)}
+    programs = {
+        name: prejit.Program.from_jax(function, *args, donate_argnums=donated, name=name)
+        for name, (function, args, donated) in generated.items()
+    }
+    library = support.build(tmp_path, programs, fold=True)
+    for signature in library.description["signatures"]:
+        function, args, _ = generated[name := signature["entry"]]
+        want = support.plain(jax.jit(function)(*args))
+        support.assert_close(library(name, *args), want, name)
+        arguments = list(map(support.aligned, support.plain(args)))
+        reused = {
+            leaf["result"]: a for leaf, a in zip(signature["arguments"], arguments, strict=True)
+        }
+        results = [reused.get(at, support.aligned(0 * like)) for at, like in enumerate(want)]
+        with support.Session(library) as session:
+            assert session.call(name, arguments, results) == support.OK, session.error
+        support.assert_close(results, want, name)
