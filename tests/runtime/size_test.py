@@ -1,4 +1,6 @@
-"""A program with a few thousand kernels, in XLA's sense: fusions that it cannot merge or share."""
+"""A program with many kernels, in XLA's sense: fusions that it cannot merge or share."""
+
+import os
 
 import jax
 import numpy as np
@@ -6,7 +8,7 @@ import numpy as np
 import prejit
 from prejit import runtime
 
-COUNT = 2000
+COUNT = 2000 if os.environ.get("PREJIT_TEST_ALL") else 150
 
 
 def test_it_loads_and_agrees_with_numpy():

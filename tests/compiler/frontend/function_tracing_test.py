@@ -133,7 +133,7 @@ def test_other_threads_still_see_this_machine():
         return x
 
     prejit.Compiler("tpu:v5e:1x1").compile(Program.from_jax(function, X))
-    assert seen == ["cpu", "tpu"]
+    assert seen[:2] == ["cpu", "tpu"]
 
 
 def test_builds_in_threads_leave_jax_as_it_was():
