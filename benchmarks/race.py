@@ -65,11 +65,11 @@ def _build(harness: Harness, case: Case) -> tuple[dict[str, Any], dict[str, str]
     trials = {name: functools.partial(harness.build, way, case) for name, way in ways.items()}
     if harness.smoke:  # Later sections then find the C compiled.
         trials[NATIVE] = functools.partial(trials[NATIVE], cache=str(harness.folder / "kernels"))
-    built = harness.interleave(trials, least=1, most=3, seconds=15)
+    built = harness.interleave(trials, least=1, most=3, seconds=10)
     try:
         if not builders.has_iree():
             raise builders.RefusedError("not installed")
-        rounds = harness.rounds(least=1, most=3, seconds=4)
+        rounds = harness.rounds(least=1, most=3, seconds=3)
         built[IREE] = [harness.build(builders.with_iree, case) for _ in rounds]
     except builders.RefusedError as error:
         return built, {IREE: str(error)}
@@ -106,7 +106,7 @@ class _Race:
                 for name, samples in self._steady(running, seconds=2).items():
                     steady[name] += samples
         quick = [name for name in self._names if name == NATIVE or min(first[name]) < _SLOW_START]
-        for done in () if self._harness.smoke else self._harness.rounds(1, most=13, seconds=15):
+        for done in () if self._harness.smoke else self._harness.rounds(1, most=13, seconds=11):
             for name in rotated(quick, done):
                 with self._start(name) as process:
                     first[name].append(process.seconds)
@@ -124,7 +124,7 @@ class _Race:
             ways[IREE] = commands.iree(case)
             self._check("iree-run-module", commands.iree_results(ways[IREE], case))
         trials = {name: functools.partial(commands.run, way, case) for name, way in ways.items()}
-        runs = self._harness.interleave(trials, least=2, most=21, seconds=5)
+        runs = self._harness.interleave(trials, least=2, most=21, seconds=3)
         yield self.report(FIRST_IN_C, SECONDS, {n: [s for s, _ in runs[n]] for n in runs})
         peaks = [float(printed) for _, printed in runs[NATIVE]]
         yield self.report(PEAK_IN_C, BYTES, {NATIVE: peaks, BOUND: [bound] * len(peaks)})

@@ -23,7 +23,7 @@ from prejit.ir import mlir
 TARGET = "prejit.matmul"
 
 # With fewer multiplications, XLA does better by fusing the product or compiling its whole loop.
-_LEAST_WORK = 4096
+_LEAST_WORK, _LEAST_WORK_PER_MATRIX = 4096, 512
 _SUMMED_AS = {"f32": "f32", "bf16": "f32", "f16": "f32", "f64": "f64"}
 
 
@@ -101,6 +101,7 @@ def _is_efficient(product: Product) -> bool:
     _, inner, rows, columns, depth = product
     return (
         columns.size > 1
+        and rows.size * columns.size * depth.size >= _LEAST_WORK_PER_MATRIX
         and 1 in (columns.rhs, depth.rhs)
         and 1 in (rows.lhs, depth.lhs)
         # Otherwise a copy would let XLA's arrangement join the batch to the rows or columns.

@@ -60,3 +60,4 @@ def test_a_scan_reads_each_layer_from_the_stack():
 
 def test_a_tiny_product_is_left_for_xla_to_fuse():
     assert calls(jnp.dot, array(3, 3), array(3, 3)) == []
+    assert calls(jnp.matmul, array(999, 3, 3), array(999, 3, 3)) == []
