@@ -1,7 +1,6 @@
 """Sorts, and the largest k of each row."""
 
 import math
-from importlib.metadata import version
 
 from prejit.compat import releases, schemas
 from prejit.compat.schemas import Message
@@ -68,5 +67,5 @@ def emit_top_k(thunk: Message, code: Code) -> None:
 
 
 def _use(code: Code) -> None:
-    returns = releases.numbers(version("jaxlib")) >= (0, 12, 1)
+    returns = releases.can("return a comparison")
     code.use("sort.c", PREJIT_COMPARATOR_RETURNS=int(returns))
