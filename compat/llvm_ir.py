@@ -39,10 +39,11 @@ _INTRINSICS = """
     vector.reduce.smax vector.reduce.smin vector.reduce.umax vector.reduce.umin vector.reduce.xor
 """
 
-# Function attributes that code is right without.
+# Function attributes that code is right without. The library itself sets how denormals are treated.
 _HINTS = """
     alwaysinline cold inlinehint memory mustprogress nobuiltin nocallback nocreateundeforpoison
     nofree noinline norecurse noreturn nosync nounwind optsize speculatable uwtable willreturn
+    denormal_fpenv
     "frame-pointer" "min-legal-vector-width" "no-builtins" "no-trapping-math" "prefer-vector-width"
 """
 

@@ -4,6 +4,7 @@ import os
 import platform
 import random
 import shutil
+import subprocess
 import warnings
 from pathlib import Path
 
@@ -64,7 +65,8 @@ def compare(toolchain, cache, tmp_path):
         given, wanted = support.plain(args), support.plain(expected)
         sizes = [dtypes.BY_NAME[x.dtype.name].size(x.size) for x in (*given, *wanted)]
         data = (support._packed(x).tobytes()[:n] for x, n in zip(given, sizes, strict=False))
-        output, found = support.run(*command, 0, len(given), *sizes, input=b"".join(data)), []
+        words = map(str, (*command, 0, len(given), *sizes))
+        output, found = subprocess.check_output([*words], input=b"".join(data), timeout=900), []
         for like, size in zip(wanted, sizes[len(given) :], strict=True):
             found.append(support._unpacked(output[:size], like))
             output = output[size:]
