@@ -71,7 +71,7 @@ def replace(dot: Any) -> bool:
         zip(numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions, strict=True)
     )
     depth = math.prod(lhs.type.shape[i] for i, _ in contracted)
-    if depth == 1 or depth * math.prod(dot.result.type.shape) < _LEAST_WORK:
+    if depth == 1 or depth * _size(dot.result) < _LEAST_WORK:
         return False
 
     for (last, strides), left, right in itertools.product(
@@ -84,15 +84,18 @@ def replace(dot: Any) -> bool:
             contracted,
         )
         arranged = contraction.arrange(axes)
-        if arranged and _is_efficient(arranged[0]):
-            product, swapped = arranged
-            with dot.location, ir.InsertionPoint(dot):
-                operands = (right, left) if swapped else (left, right)
-                value = _call(product, *operands, last.result.type.shape, ir.Type.parse(summed))
-                mlir.replace(last, [_convert(value, last.result.type.element_type)])
-            if last is not dot:
-                dot.erase()
-            return True
+        if not arranged or not _is_efficient(arranged[0]):
+            continue
+        product, swapped = arranged
+        whole, first, second = (rhs, right, left) if swapped else (lhs, left, right)
+        if views.element(first.base) != summed and _size(first.base) > _size(whole):
+            continue  # The left operand is widened beforehand, and only this part of it should be.
+        with dot.location, ir.InsertionPoint(dot):
+            value = _call(product, first, second, last.result.type.shape, ir.Type.parse(summed))
+            mlir.replace(last, [_convert(value, last.result.type.element_type)])
+        if last is not dot:
+            dot.erase()
+        return True
     return False
 
 
@@ -144,6 +147,10 @@ def _results(dot: Any) -> Iterator[tuple[Any, Sequence[int]]]:
         order, strides = list(transpose.permutation), views.dense(transpose.result.type.shape)
         yield transpose.operation, [strides[order.index(axis)] for axis in range(len(order))]
     yield dot, views.dense(dot.result.type.shape)
+
+
+def _size(value: Any) -> int:
+    return int(math.prod(value.type.shape))
 
 
 def _convert(value: Any, element: ir.Type) -> Any:

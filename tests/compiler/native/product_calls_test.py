@@ -58,6 +58,13 @@ def test_a_scan_reads_each_layer_from_the_stack():
     assert calls(layers, array(80), array(3, 80, 80)) == [["80xf32", "3x80x80xf32", "80xf32"]]
 
 
+def test_only_the_slice_of_a_narrow_left_operand_is_widened():
+    found = calls(
+        lambda w, x: w[:40].astype(x.dtype) @ x, array(900, 80, dtype="int8"), array(80, 50)
+    )
+    assert found == [["40x80xf32", "80x50xf32", "40x50xf32"]]
+
+
 def test_a_tiny_product_is_left_for_xla_to_fuse():
     assert calls(jnp.dot, array(3, 3), array(3, 3)) == []
     assert calls(jnp.matmul, array(999, 3, 3), array(999, 3, 3)) == []
