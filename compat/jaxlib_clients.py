@@ -1,5 +1,6 @@
 """Makes PJRT clients, shares them with jax, and starts the service that connects hosts."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -74,3 +75,13 @@ def coordination_client(address: str, process_id: int) -> Any:
     client = _jax.get_distributed_runtime_client(address, process_id, shutdown_on_destruction=False)
     client.connect()
     return client
+
+
+def unfinished_arrays(client: Client) -> list[Any]:
+    """The client's arrays that are still being computed."""
+    found = []
+    for array in client.live_arrays():
+        with contextlib.suppress(RuntimeError):  # Another thread has donated or deleted it.
+            if not array.is_ready():
+                found.append(array)
+    return found

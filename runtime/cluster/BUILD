@@ -5,5 +5,8 @@ package(default_visibility = ["//:__subpackages__"])
 package_library(
     name = "cluster",
     srcs = package_glob(),
-    deps = ["//compat:jaxlib"],
+    deps = [
+        "//compat:jaxlib",
+        "//runtime/format",
+    ],
 )

@@ -6,6 +6,7 @@ package_library(
     name = "pjrt",
     srcs = package_glob(),
     deps = [
+        "//compat:jaxlib",
         "//runtime/calls",
         "//runtime/cluster",
         "//runtime/devices",

@@ -6,8 +6,11 @@ lie. What cannot be started again, such as a GPU, is refused.
 """
 
 import os
+import sys
 import threading
+import time
 import weakref
+from types import FrameType
 from typing import Any, TypeVar
 
 from prejit.compat import jax_state, jaxlib_arrays, jaxlib_clients, jaxlib_runtime
@@ -17,6 +20,9 @@ from prejit.errors import UsageError
 from prejit.runtime.pjrt import shards
 
 T = TypeVar("T")
+
+PATIENCE = 1.0
+"""The most seconds that a fork waits for the calls of other threads."""
 
 postponed = threading.RLock()
 """A fork waits for this. It is held while XLA starts a client or loads code."""
@@ -28,7 +34,8 @@ _watched: dict[int, Any] = {}
 _inherited: dict[int, Any] = {}
 _unfinished: dict[int, Array] = {}
 _dispatchers: weakref.WeakSet[Any] = weakref.WeakSet()
-_jax_was_starting = False
+_pending: list[Array] = []
+_forking = _jax_was_starting = False
 
 
 def watch(client: T) -> T:
@@ -38,7 +45,7 @@ def watch(client: T) -> T:
 
 
 def forget_in_child(dispatch: Any) -> None:
-    """Has a child call `dispatch.forget()`, so that no call goes straight to the parent's code."""
+    """Has a fork call `dispatch.forget()`, so that the next call comes by `check_usable`."""
     _dispatchers.add(dispatch)
 
 
@@ -72,7 +79,10 @@ def check_finished(array: Array) -> None:
 
 
 def check_usable() -> None:
-    """Raises in a child where jax's locks are held by a thread that is gone."""
+    """Waits while another thread forks. Raises in a child where jax's locks are held for good."""
+    if _forking:
+        with postponed:
+            pass
     if _jax_was_starting:
         raise refusal("jax, which another thread was starting")
 
@@ -85,9 +95,50 @@ def refusal(what: str) -> UsageError:
     )
 
 
+def _before() -> None:
+    """Lets other threads leave XLA, whose locks a child would otherwise inherit while held."""
+    global _forking  # noqa: PLW0603
+    postponed.acquire()
+    _forking = True
+    deadline, quiet_rounds = time.monotonic() + PATIENCE, 0
+    # A call that was under way in one round can teach a dispatcher again, so it takes two.
+    while len(sys._current_frames()) > 1 and quiet_rounds < 2 and time.monotonic() < deadline:
+        for dispatch in list(_dispatchers):
+            dispatch.forget()
+        time.sleep(0.001)
+        is_busy = any(map(_is_calling, sys._current_frames().values())) or _pending_arrays()
+        quiet_rounds = 0 if is_busy else quiet_rounds + 1
+    _pending[:] = _pending_arrays()
+
+
+def _is_calling(frame: FrameType | None) -> bool:
+    """Whether a thread is in this engine, and neither forking nor waiting for the fork."""
+    modules = []
+    while frame:
+        modules.append(str(frame.f_globals.get("__name__")))
+        frame = frame.f_back
+    return __name__ not in modules and any(name.startswith(f"{__package__}.") for name in modules)
+
+
+def _pending_arrays() -> list[Array]:
+    own = [each for each in list(_watched.values()) if not is_inherited(each)]
+    cpus = [client for client in own if getattr(client, "platform", None) == "cpu"]
+    return [array for client in cpus for array in jaxlib_clients.unfinished_arrays(client)]
+
+
+def _after() -> None:
+    global _forking  # noqa: PLW0603
+    _forking = False
+    _pending.clear()
+    postponed.release()
+
+
 def _in_child() -> None:
     global depth, _jax_was_starting  # noqa: PLW0603
-    postponed.release()
+    for array in _pending:  # Reading one would wait forever, where nothing could say why.
+        _unfinished[id(array)] = array
+        array.delete()
+    _after()
     depth += 1
     _jax_was_starting = jax_state.jax_is_starting()
     for dispatch in list(_dispatchers):
@@ -99,18 +150,6 @@ def _in_child() -> None:
         if not is_inherited(client):
             _inherited[id(client)] = client
             jaxlib_clients.keep_forever(client)  # Its destructor would wait for its threads.
-            if id(client) in _watched and getattr(client, "platform", None) == "cpu":
-                _delete_unfinished(client)
 
 
-def _delete_unfinished(client: Any) -> None:
-    """Reading one would wait forever, in jaxlib, where nothing could say why."""
-    for array in client.live_arrays():
-        if not array.is_deleted() and not array.is_ready():
-            _unfinished[id(array)] = array
-            array.delete()
-
-
-os.register_at_fork(
-    before=postponed.acquire, after_in_parent=postponed.release, after_in_child=_in_child
-)
+os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)

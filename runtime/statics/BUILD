@@ -6,6 +6,7 @@ package_library(
     name = "statics",
     srcs = package_glob(),
     deps = [
+        "//compat:releases",
         "//runtime/format",
         "//third_party:numpy",
     ],

@@ -114,6 +114,26 @@ assert y.devices() == set(jax.devices())
     process.python(PRELUDE + script, cwd=folder, env={"JAX_ENABLE_X64": x64})
 
 
+def test_a_child_works_though_other_threads_were_in_calls(folder):
+    script = """
+import threading, warnings
+warnings.filterwarnings("ignore", ".*fork")
+bound = model.bind(x)
+def serve():
+    while True:
+        np.asarray(bound(y))
+for _ in range(2):
+    threading.Thread(target=serve, daemon=True).start()
+for _ in range(int(sys.argv[1])):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(int(np.asarray(bound(y))[0, 0] != 256 * 256))
+    assert os.waitpid(child, 0)[1] == 0
+os._exit(0)
+"""
+    process.python(PRELUDE + script, 500 if os.environ.get("PREJIT_TEST_ALL") else 30, cwd=folder)
+
+
 def test_a_child_exits_in_the_usual_way_and_is_told_of_unfinished_work(folder):
     script = """
 late = y.block_until_ready()
