@@ -1,11 +1,15 @@
 """Bazel rules for prejit. docs/bazel.md is their reference."""
 
+# buildifier: disable=bzl-visibility
 load(
     "//rules/private:macros.bzl",
     _prejit_bundle = "prejit_bundle",
+    _prejit_cc_library = "prejit_cc_library",
     _prejit_library = "prejit_library",
     _prejit_test = "prejit_test",
 )
+
+# buildifier: disable=bzl-visibility
 load(
     "//rules/private:providers.bzl",
     _PrejitBundleInfo = "PrejitBundleInfo",
@@ -13,6 +17,7 @@ load(
 )
 
 prejit_bundle = _prejit_bundle
+prejit_cc_library = _prejit_cc_library
 prejit_library = _prejit_library
 prejit_test = _prejit_test
 PrejitBundleInfo = _PrejitBundleInfo

@@ -40,6 +40,8 @@ class Workspace:
         self.checkout = checkout.copy_to(home / "checkout")
         self.root = self.checkout / "e2e/consumer"
         self.flags = ["--repository_disable_download", "--color=no", "--noshow_progress"]
+        # libtpu may be missing, so the one test that needs it puts this target back.
+        self.edit("accelerators/BUILD", '"v5e-8",', "# TPU")
 
     def use_bzlmod(self):
         """Switches to MODULE.bazel, with a folder in place of each module from a registry."""

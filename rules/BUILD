@@ -31,6 +31,18 @@ exports_files([
     for name in TOOLSETS
 ]
 
+py_binary(
+    name = "action_native",
+    srcs = ["action.py"],
+    legacy_create_init = False,
+    main = "action.py",
+    tags = ["manual"],
+    deps = [
+        ":toolset_cpu",
+        "//compiler/native:toolchain",
+    ],
+)
+
 # The `prejit` command without the CUDA and TPU wheels, which checks do not need.
 py_binary(
     name = "command",

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
@@ -67,6 +68,21 @@ def pack(request: argparse.Namespace) -> None:
     bundle.save(request.output)
 
 
+def native(request: argparse.Namespace) -> None:
+    """Writes a native library, and its header if that is asked for."""
+    with tempfile.TemporaryDirectory() as unwanted:
+        prejit.build_native(
+            request.object,
+            request.target,
+            request.output,
+            prefix=request.prefix,
+            header=request.header or Path(unwanted, "header.h"),
+            options=OptionSet.parse(request.option),
+            tuning=request.tuning,
+            cache=False,
+        )
+
+
 def _resolve_all(request: argparse.Namespace) -> list[linker.Linked]:
     objects = [Object.load(path) for path in request.object]
     options = Tuning.of(request.tuning).options | OptionSet.parse(request.option)
@@ -86,16 +102,16 @@ def _pool() -> codegen.Pool:
 
 
 _STEPS: dict[str, Callable[[argparse.Namespace], None]] = {
-    step.__name__: step for step in (lower, resolve, generate, pack)
+    step.__name__: step for step in (lower, resolve, generate, pack, native)
 }
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(fromfile_prefix_chars="@")
     parser.add_argument("step", choices=_STEPS)
-    for name in "label", "program", "entry":
+    for name in "label", "program", "entry", "prefix":
         parser.add_argument(f"--{name}")
-    for name in "output", "directory", "jobs", "tuning":
+    for name in "output", "directory", "jobs", "tuning", "header":
         parser.add_argument(f"--{name}", type=Path)
     for name in "target", "option", "size":
         parser.add_argument(f"--{name}", action="append", default=[])

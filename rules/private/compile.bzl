@@ -1,4 +1,4 @@
-"""The rules that lower programs and link bundles. macros.bzl fills in their tools.
+"""The rules that lower programs, and link bundles and native libraries. macros.bzl fills in their tools.
 
 Each target gets its own chain of actions, so they run in parallel and are cached apart:
 
@@ -29,11 +29,11 @@ def _arguments(ctx, step):
 def _assignments(values):
     return ["{}={}".format(*item) for item in sorted(values.items())]
 
-def _run(ctx, tool, arguments, output, **kwargs):
+def _run(ctx, tool, arguments, output, more_outputs = [], **kwargs):
     ctx.actions.run(
         executable = tool[DefaultInfo].files_to_run,
         arguments = [arguments.add(output, format = "--output=%s")],
-        outputs = [output],
+        outputs = [output] + more_outputs,
         env = {"PYTHONHASHSEED": "0", "PYTHONNOUSERSITE": "1"},
         use_default_shell_env = True,  # For PATH. The tool drops what would steer JAX or XLA.
         toolchain = None,
@@ -71,9 +71,8 @@ def _lower(ctx, target):
         progress_message = _progress("Lowering", target),
     )
 
-def _objects(ctx):
-    targets = ctx.attr.targets if ctx.attr.lowerers else []
-    own = [struct(target = target, file = _lower(ctx, target)) for target in targets]
+def _objects(ctx, targets):
+    own = [struct(target = target, file = _lower(ctx, target)) for target in targets if ctx.attr.lowerers]
     below = [library[PrejitLibraryInfo].objects for library in ctx.attr.libraries]
     return depset(own, transitive = below, order = "preorder")
 
@@ -109,12 +108,12 @@ def _generate(ctx, target, objects):
     )
 
 def _library(ctx):
-    objects = _objects(ctx)
+    objects = _objects(ctx, ctx.attr.targets)
     files = depset([object.file for object in objects.to_list()])
     return [DefaultInfo(files = files), PrejitLibraryInfo(objects = objects)]
 
 def _bundle(ctx):
-    objects = _objects(ctx).to_list()
+    objects = _objects(ctx, ctx.attr.targets).to_list()
     files = [object.file for object in objects]
     binaries = [_generate(ctx, target, objects) for target in ctx.attr.targets]
     arguments = _linking_arguments(ctx, "pack", files)
@@ -136,6 +135,34 @@ def _bundle(ctx):
         PrejitBundleInfo(bundle = bundle, targets = ctx.attr.targets),
     ]
 
+def _one_object_each(objects):
+    """One object of each program, for a CPU if it has one. Its StableHLO serves every level."""
+    chosen = {}
+    for object in sorted(objects.to_list(), key = lambda object: toolset(object.target) != "cpu"):
+        chosen.setdefault(object.file.owner, object.file)
+    return chosen.values()
+
+def _native_library(ctx):
+    objects = _one_object_each(_objects(ctx, ["cpu"]))
+    for library, headers in [(ctx.outputs.static, [ctx.outputs.header]), (ctx.outputs.shared, [])]:
+        arguments = _linking_arguments(ctx, "native", objects)
+        arguments.add_all(ctx.attr.targets, format_each = "--target=%s")
+        arguments.add_all([ctx.attr.prefix] if ctx.attr.prefix else [], format_each = "--prefix=%s")
+        _run(
+            ctx,
+            ctx.attr._builder,
+            arguments.add_all(headers, format_each = "--header=%s"),
+            library,
+            more_outputs = headers,
+            inputs = objects + ctx.files.tuning,
+            execution_requirements = _SANDBOXED,
+            mnemonic = "PrejitNative",
+            progress_message = "Building %{output}",
+        )
+
+    # The shared library is built only for a target that names it.
+    return [DefaultInfo(files = depset([ctx.outputs.static, ctx.outputs.header]))]
+
 _ATTRIBUTES = {
     "entry": attr.string(),
     "fold": attr.int(doc = "True, False, or -1 to let the compiler decide.", default = -1, values = [-1, 0, 1]),
@@ -150,6 +177,11 @@ _ATTRIBUTES = {
     "targets": attr.string_list(),
 }
 
+_LINKING_ATTRIBUTES = _ATTRIBUTES | {
+    "options": attr.string_dict(),
+    "tuning": attr.label(allow_single_file = True),
+}
+
 prejit_library = rule(
     implementation = _library,
     doc = "Lowers a program to one object for each target.",
@@ -160,15 +192,25 @@ prejit_library = rule(
 prejit_bundle = rule(
     implementation = _bundle,
     doc = "Lowers a program, links it with libraries, and generates code for each target.",
-    attrs = _ATTRIBUTES | {
+    attrs = _LINKING_ATTRIBUTES | {
         "bundle": attr.output(mandatory = True),
         "generators": attr.label_keyed_string_dict(
             doc = "For each toolset, the action tool with its wheels.",
             cfg = "exec",
         ),
-        "options": attr.string_dict(),
-        "tuning": attr.label(allow_single_file = True),
         "_linker": attr.label(default = "//rules:action_cpu", cfg = "exec"),
     },
     provides = [PrejitBundleInfo],
+)
+
+prejit_native_library = rule(
+    implementation = _native_library,
+    doc = "Lowers a program, and builds it and its libraries into native libraries and a header.",
+    attrs = _LINKING_ATTRIBUTES | {
+        "header": attr.output(mandatory = True),
+        "prefix": attr.string(),
+        "shared": attr.output(mandatory = True),
+        "static": attr.output(mandatory = True),
+        "_builder": attr.label(default = "//rules:action_native", cfg = "exec"),
+    },
 )

@@ -4,12 +4,14 @@ Bazel fetches whatever a rule names, used or not. So these macros read `targets`
 rule only the tools, and with them the wheels, that those targets need.
 """
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_python//python:defs.bzl", "py_binary")
 load(":check.bzl", "prejit_snapshot_update", _test_rule = "prejit_test")
-load(":compile.bzl", _bundle_rule = "prejit_bundle", _library_rule = "prejit_library")
+load(":compile.bzl", "prejit_native_library", _bundle_rule = "prejit_bundle", _library_rule = "prejit_library")
 load(":targets.bzl", "file_stem", "is_native", "toolset")
 
 _ACTION = Label("//rules:action.py")
+_NATIVE_ATTRIBUTES = ["entry", "fold", "options", "prefix", "sizes", "tuning"]
 _PROGRAM_FORMS = 'Write "model.py:name", "package.module:name" or the label of a module file.'
 
 def _fail(name, message):
@@ -107,6 +109,45 @@ def prejit_bundle(name, program = None, targets = None, deps = [], data = [], li
         options = options,
         targets = targets,
         **(kwargs | lowering)
+    )
+
+def prejit_cc_library(name, program = None, targets = None, deps = [], data = [], libraries = [], **kwargs):
+    """A `cc_library` with the header `NAME.h`. Its files are `libNAME.a` and `libNAME.so`.
+
+    Args:
+      name: The target's name.
+      program: As for `prejit_bundle`.
+      targets: CPU levels of one architecture, such as "cpu:avx2" and "cpu:avx512".
+      deps: Python libraries that the program imports, beyond prejit and jax.
+      data: Files that the program reads, by their path from the workspace's root.
+      libraries: `prejit_library` targets to link in.
+      **kwargs: `prefix`, which starts the name of each C function, and those of `prejit_bundle`.
+    """
+    toolsets = _toolsets(name, targets)
+    if toolsets != ["cpu"]:
+        _fail(name, "a native library runs on CPUs only. Use prejit_bundle for GPUs and TPUs.")
+    lowering = {} if libraries and program == None else _lowering(name, program, deps, data, toolsets, kwargs)
+    own = {key: kwargs.pop(key) for key in _NATIVE_ATTRIBUTES if key in kwargs}
+    folder, slash, stem = name.rpartition("/")
+    library = folder + slash + "lib" + stem
+    prejit_native_library(
+        name = name + ".native",
+        header = name + ".h",
+        libraries = libraries,
+        shared = library + ".so",
+        static = library + ".a",
+        tags = kwargs.get("tags"),
+        targets = targets,
+        visibility = kwargs.get("visibility"),
+        **(_inherited(kwargs) | own | lowering)
+    )
+    cc_library(
+        name = name,
+        srcs = [library + ".a"],
+        hdrs = [name + ".h"],
+        linkopts = ["-ldl", "-lm", "-pthread"] + kwargs.pop("linkopts", []),
+        linkstatic = True,
+        **kwargs
     )
 
 def prejit_test(name, bundle, snapshot = "", size = "small", **kwargs):

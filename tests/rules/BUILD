@@ -1,5 +1,6 @@
 load("@rules_python//python:defs.bzl", "py_binary", "py_library")
-load("//:defs.bzl", "prejit_bundle", "prejit_library", "prejit_test")
+load("//:defs.bzl", "prejit_bundle", "prejit_cc_library", "prejit_library")
+load("//rules:macros.bzl", "prejit_test")  # The older path still works.
 load("//tools:pytest.bzl", "pytest_test")
 
 py_library(
@@ -108,6 +109,24 @@ pytest_test(
         "TUNED": "$(rootpath :tuned)",
     },
     deps = ["//runtime"],
+)
+
+prejit_cc_library(
+    name = "arithmetic",
+    libraries = [":from_module_file"],
+    prefix = "numbers",
+    program = "programs.py:negate",
+    tags = ["newest-python-only"],
+    targets = ["cpu:avx2"],
+)
+
+pytest_test(
+    size = "small",
+    src = "shared_library_test.py",
+    data = [":libarithmetic.so"],
+    env = {"LIBRARY": "$(rootpath :libarithmetic.so)"},
+    tags = ["newest-python-only"],
+    deps = ["//runtime/native"],
 )
 
 pytest_test(
