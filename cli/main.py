@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import prejit
 from prejit.cli import terminal
+from prejit.compat.messages import JAX_INTERNALS
 from prejit.errors import Error, UsageError, printable_lines, suggest
 
 # Each is a module here, imported only when it is run: most need neither jax nor the compiler.
@@ -105,6 +106,6 @@ def _help(command: Any, values: Any) -> str:
 def _format_warning(
     message: Warning | str, category: type[Warning], filename: str, lineno: int, line: Any = None
 ) -> str:
-    inside = filename.startswith(os.path.dirname(prejit.__file__)) or "/jax/_src/" in filename
+    inside = filename.startswith(os.path.dirname(prejit.__file__)) or JAX_INTERNALS in filename
     where = "" if inside else f"{filename}:{lineno}: "
     return printable_lines(f"prejit: warning: {where}{message}\n")

@@ -55,7 +55,7 @@ class Linker:
         for at, (compiled, kernels) in enumerate(self._levels):
             own = [*(each.result() for each in compiled), *kernels]
             objects += _hidden(own, f"{{}}.{at}".format, [interface.level_symbol(at)])
-        objects = _hidden(objects, f"{self._prefix}_.{{}}".format, exports)
+        objects = _hidden(objects, f"{self._prefix}_.{{}}".format, {*exports, "__dso_handle"})
         self._check_complete(objects)
         for at, data in enumerate(objects):
             paths.append(toolchain.folder / f"{at}.o")

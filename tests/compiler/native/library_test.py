@@ -131,7 +131,8 @@ def test_a_bad_tensor_is_a_status_and_a_message(session, field, value, status, m
     arguments = tensors([B, W, x])
     setattr(arguments[1], field, value)
     assert session.call("affine", arguments, [y]) == status
-    assert message in session.error and not y.any()
+    assert message in session.error
+    assert not y.any()
     assert session.call("affine", [B, W, x], [y]) == OK
 
 
@@ -177,7 +178,8 @@ def test_bind_copies_leading_leaves_for_every_signature(library, session):
     b, w = B.copy(), np.asfortranarray(W)
     assert session.bind("affine", [b, w]) == OK
     b[:], w[:] = 0, 0
-    assert session.bind("affine", [W]) == MISMATCH and "params['b']" in session.error
+    assert session.bind("affine", [W]) == MISMATCH
+    assert "params['b']" in session.error
     for rows in 2, 10:
         x, _ = x_and_y(rows)
         support.assert_close(session.run("affine", x), [x * W + B])
@@ -207,7 +209,8 @@ def test_it_is_an_ordinary_library(library):
     symbols = elf.get_section_by_name(".dynsym").iter_symbols()
     exported = {each.name for each in symbols if each["st_shndx"] != "SHN_UNDEF"}
     header = library.made.header.read_text()
-    assert "model_open" in exported and all(f" {name}(" in header for name in exported)
+    assert "model_open" in exported
+    assert all(f" {name}(" in header for name in exported)
     assert all(name.startswith("model_") for name in exported)
 
 

@@ -47,7 +47,8 @@ def test_a_second_build_compiles_no_c_and_survives_a_damaged_cache(tmp_path):
         return made.path.read_bytes(), sum("-xc" in call.args for call in run.call_args_list)
 
     first, compiled = build()
-    assert compiled and build() == (first, 0)
+    assert compiled
+    assert build() == (first, 0)
     smallest = min((tmp_path / "cache").glob("*.object"), key=lambda path: path.stat().st_size)
     smallest.write_bytes(smallest.read_bytes()[:-1])
     assert build() == (first, 1)
@@ -62,7 +63,8 @@ def test_weights_are_stored_once_and_mapped(tmp_path):
     with open("/proc/self/maps", encoding="utf-8") as maps:
         rows = [line.split() for line in maps if str(library.path) in line]
     sizes = {-int.__sub__(*(int(x, 16) for x in row[0].split("-"))): row[1] for row in rows}
-    assert max(sizes) >= weight.nbytes and sizes[max(sizes)] == "r--p"
+    assert max(sizes) >= weight.nbytes
+    assert sizes[max(sizes)] == "r--p"
 
 
 def test_equal_kernels_of_different_entry_points_are_stored_once(tmp_path):

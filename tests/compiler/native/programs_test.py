@@ -188,7 +188,8 @@ def test_folded_layers_share_their_code(tmp_path):
         library.check("f", rtol=1e-2, atol=1e-2)
         (text,) = (path.read_text() for path in (tmp_path / "c").glob(f"{library.made.prefix}_*.c"))
         sizes[depth] = text.count("LAUNCH("), text.count("STAGE(")
-    assert sizes[40][0] <= sizes[4][0] and sizes[40][1] >= 20
+    assert sizes[40][0] <= sizes[4][0]
+    assert sizes[40][1] >= 20
 
 
 @pytest.mark.parametrize("fold", [False, True])
