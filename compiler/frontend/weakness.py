@@ -16,7 +16,7 @@ import jax.extend.core
 import numpy as np
 
 MAX_TRACES = 8
-"""For each of the three searches. Arguments that these leave undecided are strict."""
+"""For each search. An argument that is not shown to be harmless within these is strict."""
 
 MAX_ARRAYS = 4
 """A result that is weak only if more typed arrays than this are weak counts as always typed."""
@@ -67,8 +67,7 @@ def analyse(types: Sequence[jax.ShapeDtypeStruct], jaxpr: Any, retrace: Retrace)
     has_narrow = bool(met - {*usual, np.dtype(bool)})
     strict = _strict(types, weak * has_narrow, equivalent) | _strict(types, typed, equivalent)
     free = frozenset(weak + typed) - strict
-    weak_with, undecided = _weak_results(types, jaxpr, free, equivalent)
-    return Weakness(strict | undecided, weak_with)
+    return Weakness(strict, _weak_results(types, jaxpr, free, equivalent))
 
 
 def _strict(types: Sequence[Any], candidates: list[int], equivalent: Retrace) -> frozenset[int]:
@@ -90,8 +89,8 @@ def _strict(types: Sequence[Any], candidates: list[int], equivalent: Retrace) ->
 
 def _weak_results(
     types: Sequence[Any], jaxpr: Any, free: frozenset[int], equivalent: Retrace
-) -> tuple[list[tuple[int, ...]], frozenset[int]]:
-    """`Weakness.weak_with` for the inputs that may have either weakness, and those left undecided.
+) -> list[tuple[int, ...]]:
+    """`Weakness.weak_with`, given the inputs that may have either weakness.
 
     It follows weak values through the trace in which all those inputs are weak. Where that leaves a
     doubt, it traces with one of them typed at a time. Typed arrays with dimensions go together.
@@ -99,7 +98,7 @@ def _weak_results(
     typed = frozenset(n for n in free if not types[n].weak_type)
     arrays = frozenset(n for n in typed if types[n].shape)
     groups = [*(frozenset([n]) for n in sorted(free - arrays)), arrays]
-    weakest, undecided = equivalent(typed), set[int]()
+    weakest = equivalent(typed)
     sources = _follow(weakest, [_Sources(free & {n}) for n in range(len(types))], {})
     weak_with = []
     for position, (inputs, is_exact) in enumerate(sources if free else ()):
@@ -117,11 +116,11 @@ def _weak_results(
                     continue
                 other = equivalent(typed ^ group) if count < MAX_TRACES or group is arrays else None
                 if other is None:
-                    undecided |= group
+                    needed |= group & inputs
                 elif not _is_weak(other.outvars[position]):
                     needed |= (group & inputs) or group
         weak_with.append(tuple(sorted(needed)) if len(needed & arrays) <= MAX_ARRAYS else ())
-    return weak_with, frozenset(undecided)
+    return weak_with
 
 
 class _Sources(NamedTuple):

@@ -16,7 +16,10 @@ pytestmark = pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason=
 MIB = 1 << 20
 # PREJIT_PLACED_ROWS=32768 makes the array 2 GiB.
 ROWS, COLUMNS = int(os.environ.get("PREJIT_PLACED_ROWS", "8192")), 16384
-CALLS = int(os.environ.get("PREJIT_CALLS", "200000"))  # And a thousandth as many loads.
+# And a thousandth as many loads.
+CALLS = int(
+    os.environ.get("PREJIT_CALLS", "200000" if os.environ.get("PREJIT_TEST_ALL") else "60000")
+)
 
 PRELUDE = """
 import gc, sys
