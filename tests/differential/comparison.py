@@ -1,4 +1,4 @@
-"""Compares a bundle's results with `jax.jit`'s. PREJIT_SWEEP=wide makes every sweep exhaustive."""
+"""Compares a model's results with `jax.jit`'s. PREJIT_SWEEP=wide makes every sweep exhaustive."""
 
 import os
 
@@ -22,6 +22,8 @@ def assert_agree(actual, expected, ulps=32):
 
 
 def _assert_leaf(ours, theirs, ulps, where):
+    if isinstance(ours, np.ndarray):  # A native library returns a key as its data.
+        theirs = plain(theirs)
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), where
     if hasattr(ours, "weak_type"):
         assert ours.weak_type == theirs.weak_type, where

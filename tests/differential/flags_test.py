@@ -9,8 +9,8 @@ import pytest
 
 import prejit
 from prejit import runtime
+from tests.differential import engines
 from tests.differential.comparison import WIDE, assert_agree, plain
-from tests.support.bundles import load
 
 X = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
 
@@ -59,7 +59,9 @@ def test_a_flag_that_changes_the_answer(flag):
     without = prejit.Compiler("cpu").compile(prejit.Program.from_jax(function, X))
     first, *others = (compiled(function, flag, value, place) for place in PLACES)
     assert all(other.units == first.units != without.units for other in others)
-    assert_agree(runtime.load(prejit.Compiler("cpu").link(first))(X), expected)
+    bundle = prejit.Compiler("cpu").link(first)
+    assert_agree(runtime.load(bundle)(X), expected)
+    assert_agree(engines.load("native", bundle)(X), expected)
     assert_agree(jax.jit(function)(X), usual)
 
 
@@ -100,9 +102,10 @@ def test_matmul_precision_reaches_a_platform_that_heeds_it():
 
 @pytest.mark.skipif(not WIDE, reason="part of PREJIT_SWEEP=wide")
 @pytest.mark.parametrize("precision", ["bfloat16", "tensorfloat32", "BF16_BF16_F32", "F32_F32_F32"])
-def test_matmul_precision(precision):
+@pytest.mark.parametrize("engine", engines.ENGINES)
+def test_matmul_precision(precision, engine):
     with jax.default_matmul_precision(precision):
-        assert_agree(load(lambda x: x @ x.T, X)(X), jax.jit(lambda x: x @ x.T)(X))
+        engines.check(engine, {"product": (lambda x: x @ x.T, X)})
 
 
 def test_a_flag_turned_off_around_from_jax_stays_off():

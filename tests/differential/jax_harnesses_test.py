@@ -1,8 +1,8 @@
 """A seeded sample of jax's own test harnesses for primitives gives what `jax.jit` gives."""
 
+import functools
 import itertools
 import random
-import warnings
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ import pytest
 from jax._src.internal_test_util import test_harnesses
 
 import prejit
-from prejit import runtime
+from tests.differential import engines
 from tests.differential.comparison import WIDE, assert_agree
 
 BATCH = 12
@@ -30,16 +30,21 @@ def sample():
 SAMPLE = sample()
 
 
-@pytest.mark.parametrize("first", range(0, len(SAMPLE), BATCH))
-def test_a_batch(first):
+@functools.lru_cache(1)
+def prepared(first):
+    """Programs, inputs and `jax.jit`'s results, which both engines' tests use in turn."""
     cases = {str(harness): harness for harness in SAMPLE[first : first + BATCH]}
     inputs = {name: h.dyn_args_maker(np.random.RandomState(0)) for name, h in cases.items()}
-    with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
-        expected = {name: jax.jit(h.dyn_fun)(*inputs[name]) for name, h in cases.items()}
-        programs = [
-            prejit.Program.from_jax(h.dyn_fun, *inputs[name], name=name)
-            for name, h in cases.items()
-        ]
-        model = runtime.load(prejit.build(programs, "cpu"))
-    actual = {name: jax.tree.leaves(model[name](*inputs[name])) for name in cases}
-    assert_agree(actual, {name: jax.tree.leaves(each) for name, each in expected.items()}, ulps=256)
+    expected = {n: jax.tree.leaves(jax.jit(h.dyn_fun)(*inputs[n])) for n, h in cases.items()}
+    programs = [prejit.Program.from_jax(h.dyn_fun, *inputs[n], name=n) for n, h in cases.items()]
+    return programs, inputs, expected
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("engine", engines.ENGINES)
+@pytest.mark.parametrize("first", range(0, len(SAMPLE), BATCH))
+def test_a_batch(first, engine):
+    programs, inputs, expected = prepared(first)
+    model = engines.load(engine, programs)
+    actual = {name: jax.tree.leaves(model[name](*given)) for name, given in inputs.items()}
+    assert_agree(actual, expected, ulps=256)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import prejit
-from prejit import runtime
-from tests.differential import jax_modules
+from tests.differential import engines, jax_modules
 from tests.differential.comparison import assert_agree
 
 # Their vectors are not unique, and so depend on the LAPACK. Their values are unique.
@@ -21,10 +20,11 @@ def run_in_xla(data):
         return executable.execute([jax.device_put(each, device) for each in data["inputs"]])
 
 
+@pytest.mark.parametrize("engine", engines.ENGINES)
 @pytest.mark.parametrize("name", jax_modules.names("cpu", 4))
-def test_a_cpu_module(name):
+def test_a_cpu_module(name, engine):
     data = jax_modules.DATA[name]
-    model = runtime.load(prejit.build(jax_modules.program(name), "cpu"))
+    model = engines.load(engine, jax_modules.program(name))
     results, expected = jax.tree.leaves(model(*data["inputs"])), data["expected_outputs"]
     if name.startswith(FACTORIZATIONS):
         rank, here = max(each.ndim for each in expected), run_in_xla(data)
@@ -34,13 +34,18 @@ def test_a_cpu_module(name):
         np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4 * np.abs(theirs).max())
 
 
+@pytest.mark.parametrize("engine", engines.ENGINES)
 @pytest.mark.parametrize("name", jax_modules.exports("cpu", 2))
-def test_an_export(name):
+def test_an_export(name, engine):
     data = jax_modules.DATA[name]["exported_serialized"]
     exported = jax.export.deserialize(data)
     leaves = [np.arange(a.size, dtype=a.dtype).reshape(a.shape) / 8 for a in exported.in_avals]
     mesh = jax.sharding.Mesh(jax.devices()[: exported.nr_devices], ("x",))
     args, _ = exported.in_tree.unflatten(leaves)
     expected = exported.call(*jax.device_put(args, jax.NamedSharding(mesh, jax.P())))
-    model = runtime.load(prejit.build(prejit.Program.from_exported(data), "cpu"))
-    assert_agree(model(*args), expected)
+    program = prejit.Program.from_exported(data)
+    if engine == "native" and exported.nr_devices > 1:
+        with pytest.raises(prejit.BuildError, match="bundle"):
+            engines.load(engine, program)
+    else:
+        assert_agree(engines.load(engine, program)(*args), expected)

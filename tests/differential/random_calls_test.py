@@ -1,6 +1,6 @@
 """Seeded calls against `jax.jit`, which vary how a function is called more than what it computes.
 
-A call must give `jax.jit`'s result. It may be refused only where the bundle has no code for it.
+A call must give `jax.jit`'s result. It may be refused only where the model has no code for it.
 """
 
 import dataclasses
@@ -17,11 +17,22 @@ import pytest
 import prejit
 from prejit import Program, runtime
 from prejit.runtime.calls.parameters import CallWarning
+from tests.differential import engines
 from tests.differential.comparison import WIDE, assert_agree
-from tests.support.bundles import assert_same, load
+from tests.support.bundles import assert_same
 
-SEEDS = range(60 if WIDE else 4)
+SEEDS = range(60 if WIDE else 3)
 X = np.array([100, -3, 7])
+
+
+@pytest.fixture(params=engines.ENGINES)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def load(engine):
+    return lambda *args, **options: engines.load(engine, Program.from_jax(*args, **options))
 
 
 def scalar(rng, kind):
@@ -32,7 +43,7 @@ def scalar(rng, kind):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_weak_types(seed):
+def test_weak_types(seed, load):
     rng = random.Random(seed)
     x = X.astype(rng.choice(["int8", "uint8", "int32", "float16", "bfloat16", "float32"]))
     kinds = [rng.choice([int, float]) for _ in range(3)]
@@ -59,14 +70,15 @@ def test_weak_types(seed):
                     raise
 
 
-def test_the_other_weakness_is_taken_where_it_changes_nothing_and_has_a_signature_elsewhere():
+@pytest.mark.parametrize("engine", ["bundle"])  # A library cannot tell the two apart.
+def test_the_other_weakness_is_taken_where_it_changes_nothing_and_has_a_signature_elsewhere(load):
     def function(x, by, offset):
         return x * by, offset + 1
 
     x = X.astype("int8")
     alone = load(function, x, 2, 0)
     programs = [Program.from_jax(function, x, by, 0) for by in (2, np.int32(2))]
-    both = runtime.load(prejit.build(programs, "cpu"))
+    both = engines.load("bundle", programs)
     for by in (3, np.int32(3)) * 3:
         assert_same(alone(x, 3, by), jax.jit(function)(x, 3, by))
         assert_same(both(x, by, 1), jax.jit(function)(x, by, 1))
@@ -92,16 +104,16 @@ def test_a_function_is_traced_again_only_if_its_trace_leaves_a_doubt(function, a
     assert len(calls) == traces
 
 
-def test_a_weak_array_is_refused_where_it_would_yield():
+def test_a_weak_array_is_refused_where_it_would_yield(load):
     half = X.astype("f2")
     with pytest.raises(runtime.ArgumentError, match="weakly typed"):
         load(lambda a, b: a @ b, X.astype("f4"), half)(jnp.full(3, 0.1), half)
 
 
-def test_put_and_bind_choose_the_signature_that_a_call_would():
+def test_put_and_bind_choose_the_signature_that_a_call_would(engine):
     examples = np.float32(1), np.int8(1), np.int32(1), np.complex64(1)
     programs = [Program.from_jax(lambda x: x + x, x, name="twice") for x in examples]
-    twice = runtime.load(prejit.build(programs, "cpu"))["twice"]
+    twice = engines.load(engine, programs)["twice"]
     for x in (100, 0.5, 1j):
         assert_same([twice.bind(x)(), twice(twice.put(x))], [twice(x)] * 2)
 
@@ -119,7 +131,7 @@ def test_put_and_bind_choose_the_signature_that_a_call_would():
         ("complex64", 1e38j, 1e39j),
     ],
 )
-def test_a_python_number_that_overflows_is_refused(dtype, fits, overflows):
+def test_a_python_number_that_overflows_is_refused(dtype, fits, overflows, load):
     model = load(lambda x: x, np.zeros((), jnp.dtype(dtype)))
     for _ in range(3):
         assert np.asarray(model(fits)) == np.asarray(fits, jnp.dtype(dtype))
@@ -127,7 +139,7 @@ def test_a_python_number_that_overflows_is_refused(dtype, fits, overflows):
         model(overflows)
 
 
-def test_64_bit_numpy_is_narrowed_only_for_a_program_built_without_x64():
+def test_64_bit_numpy_is_narrowed_only_for_a_program_built_without_x64(load):
     arrays = [X.astype(kind) + 2**33 for kind in ("i8", "u8", "f8", ">f8", "c16")]
     model = load(lambda *xs: xs, *(x.astype(x.dtype.name) for x in arrays))
     expected = jax.jit(lambda *xs: xs)(*(x.astype(x.dtype.name) for x in arrays))
@@ -160,8 +172,8 @@ def random_call(rng, values, names, positional, defaults):
     return args, dict(rng.sample(list(given.items()), len(given)))
 
 
-@pytest.mark.parametrize("seed", range(300 if WIDE else 12))
-def test_keywords_defaults_and_static_arguments(seed):
+@pytest.mark.parametrize("seed", range(300 if WIDE else 8))
+def test_keywords_defaults_and_static_arguments(seed, load):
     rng = random.Random(seed)
     function, *shape = random_function(rng)
     names, _, defaults = shape
@@ -188,7 +200,7 @@ def test_keywords_defaults_and_static_arguments(seed):
                 assert warned or omitted or attempt
 
 
-def test_leaving_out_a_static_argument_warns_only_where_python_reads_the_call_otherwise():
+def test_leaving_out_a_static_argument_warns_only_where_python_reads_the_call_otherwise(load):
     def scale(x, k, offset=0.0):
         return x * k + offset
 
@@ -208,14 +220,14 @@ def test_leaving_out_a_static_argument_warns_only_where_python_reads_the_call_ot
         assert model(x) == 20
 
 
-def test_a_keyword_may_share_the_name_of_a_positional_only_parameter():
+def test_a_keyword_may_share_the_name_of_a_positional_only_parameter(load):
     def function(x, /, *rest, **named):
         return x - named["x"] * rest[0]
 
     assert load(function, 1, 2, kwargs={"x": 3})(7, 2, x=1) == 5
 
 
-def test_a_wrapper_s_own_names_and_defaults_count():
+def test_a_wrapper_s_own_names_and_defaults_count(load):
     def less(x, y=2):
         return x - y
 
@@ -258,7 +270,7 @@ def random_container(rng, depth):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_results_keep_their_classes_and_feed_other_entry_points(seed):
+def test_results_keep_their_classes_and_feed_other_entry_points(seed, engine):
     rng, x = random.Random(seed), X.astype("f4")
     make, wrap = random_container(rng, 3), random_container(rng, 2)
 
@@ -274,7 +286,7 @@ def test_results_keep_their_classes_and_feed_other_entry_points(seed):
         Program.from_jax(update, make(x), rng.choice([0, np.int32(0)]), **donated),
         Program.from_jax(read, make(x)),
     ]
-    model = runtime.load(prejit.build(programs, "cpu"))
+    model = engines.load(engine, programs)
     ours, theirs = (model["make"](x), 0), (jax.jit(make)(x), 0)
     for _ in range(4):
         ours, theirs = model["update"](*ours), jax.jit(update)(*theirs)

@@ -85,11 +85,15 @@ def random_spec(generator, mesh, shape):
 
 
 class RandomProgram:
-    """`function(*arguments)` is the reference, and `program` is the same, for `target`."""
+    """`function(*arguments)` is the reference, and `program` is the same, for `target`.
 
-    def __init__(self, seed, placed):
+    `spread` is "sharded", "placed", or "whole" for a program on one device.
+    """
+
+    def __init__(self, seed, spread):
         generator, numbers = random.Random(seed), np.random.default_rng(seed)
-        mesh = generator.choice(MESHES)
+        placed = spread == "placed"
+        mesh = None if spread == "whole" else generator.choice(MESHES)
         self.target = "cpu:4+cpu:native:2" if placed else "cpu:4"
         self.fold = generator.choice([None, True])
 

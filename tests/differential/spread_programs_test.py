@@ -1,4 +1,4 @@
-"""Random programs give what `jax.jit` gives on one device, however they are spread over several."""
+"""Random programs give what `jax.jit` gives, in a native library or spread over several devices."""
 
 import random
 
@@ -9,6 +9,7 @@ import pytest
 
 import prejit
 from prejit import runtime
+from tests.differential import engines
 from tests.differential.comparison import WIDE, assert_agree
 from tests.differential.random_programs import OPERATIONS, SIDE, RandomProgram
 
@@ -19,13 +20,16 @@ from tests.differential.random_programs import OPERATIONS, SIDE, RandomProgram
     "ignore:.*is not folded for .* (it is sharded over a mesh|is marked)",
     "error:.*is not folded for (?!.*(it is sharded over a mesh|is marked))",
 )
-@pytest.mark.parametrize("placed", [False, True], ids=["sharded", "placed"])
-@pytest.mark.parametrize("seed", range(60 if WIDE else 5))
-def test_random_program(seed, placed):
-    case = RandomProgram(seed, placed)
+@pytest.mark.parametrize("spread", ["sharded", "placed", "whole"])
+@pytest.mark.parametrize("seed", range(60 if WIDE else 4))
+def test_random_program(seed, spread):
+    case = RandomProgram(seed, spread)
     expected = jax.jit(case.function)(*case.arguments)
     before = jax.tree.map(np.copy, case.arguments)
-    model = runtime.load(prejit.build(case.program, case.target, fold=case.fold))
+    if spread == "whole":
+        model = engines.load("native", case.program, fold=case.fold)
+    else:
+        model = runtime.load(prejit.build(case.program, case.target, fold=case.fold))
     on_devices = [model.put(argument, n) for n, argument in enumerate(case.arguments)]
     # The second call with numpy arrays takes the fast path.
     for arguments in (case.arguments, case.arguments, on_devices):
@@ -48,7 +52,9 @@ def test_a_random_block_is_folded_where_it_repeats(seed):
         return x
 
     x, *weights = np.random.default_rng(seed).standard_normal((5, SIDE, SIDE), np.float32)
-    bundle = prejit.build(prejit.Program.from_jax(function, weights, x), "cpu", fold=True)
+    program = prejit.Program.from_jax(function, weights, x)
+    bundle = prejit.build(program, "cpu", fold=True)
     plan = bundle.plan(bundle.manifest.variants[0], 0)
     assert len(plan.stages) > len(plan.kernels)
-    assert_agree(runtime.load(bundle)(weights, x), jax.jit(function)(weights, x), ulps=1024)
+    for model in runtime.load(bundle), engines.load("native", program, fold=True):
+        assert_agree(model(weights, x), jax.jit(function)(weights, x), ulps=1024)
