@@ -61,7 +61,6 @@ py_library(
     testonly = True,
     data = [
         "//:docs",
-        "//benchmarks",
     ],
     deps = [
         "//compiler/codegen:cuda",
@@ -74,7 +73,10 @@ py_library(
     pytest_test(
         timeout = "long",
         src = src,
-        data = ["//examples"],
+        data = [
+            "//benchmarks",
+            "//examples",
+        ],
         tags = ["newest-python-only"] if src in NEWEST_PYTHON_ONLY else [],
         deps = ["//:main"] + AREAS.get(
             src.split("/")[0],

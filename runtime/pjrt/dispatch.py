@@ -162,6 +162,8 @@ class _Dispatcher:
 
     def launch(self, *values: Any) -> Any:
         """The outputs, or None if the call needs the full checks."""
+        if forks.under_way:
+            forks.check_usable()
         if not self._is_careful and not self._launcher.can_use(values):
             return None
         try:

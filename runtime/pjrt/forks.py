@@ -27,6 +27,9 @@ PATIENCE = 1.0
 postponed = threading.RLock()
 """A fork waits for this. It is held while XLA starts a client or loads code."""
 
+under_way = False
+"""Whether a thread is forking. A call must then go by `check_usable`."""
+
 depth = 0
 """How many forks lie between this process and the one that imported the runtime."""
 
@@ -35,7 +38,7 @@ _inherited: dict[int, Any] = {}
 _unfinished: dict[int, Array] = {}
 _dispatchers: weakref.WeakSet[Any] = weakref.WeakSet()
 _pending: list[Array] = []
-_forking = _jax_was_starting = False
+_jax_was_starting = False
 
 
 def watch(client: T) -> T:
@@ -45,7 +48,7 @@ def watch(client: T) -> T:
 
 
 def forget_in_child(dispatch: Any) -> None:
-    """Has a fork call `dispatch.forget()`, so that the next call comes by `check_usable`."""
+    """Has a child call `dispatch.forget()`, so that no call goes straight to the parent's code."""
     _dispatchers.add(dispatch)
 
 
@@ -80,7 +83,7 @@ def check_finished(array: Array) -> None:
 
 def check_usable() -> None:
     """Waits while another thread forks. Raises in a child where jax's locks are held for good."""
-    if _forking:
+    if under_way:
         with postponed:
             pass
     if _jax_was_starting:
@@ -97,17 +100,13 @@ def refusal(what: str) -> UsageError:
 
 def _before() -> None:
     """Lets other threads leave XLA, whose locks a child would otherwise inherit while held."""
-    global _forking  # noqa: PLW0603
+    global under_way  # noqa: PLW0603
     postponed.acquire()
-    _forking = True
-    deadline, quiet_rounds = time.monotonic() + PATIENCE, 0
-    # A call that was under way in one round can teach a dispatcher again, so it takes two.
-    while len(sys._current_frames()) > 1 and quiet_rounds < 2 and time.monotonic() < deadline:
-        for dispatch in list(_dispatchers):
-            dispatch.forget()
-        time.sleep(0.001)
-        is_busy = any(map(_is_calling, sys._current_frames().values())) or _pending_arrays()
-        quiet_rounds = 0 if is_busy else quiet_rounds + 1
+    under_way = True
+    deadline, is_busy = time.monotonic() + PATIENCE, len(sys._current_frames()) > 1
+    while is_busy and time.monotonic() < deadline:
+        is_busy = any(map(_is_calling, sys._current_frames().values())) or bool(_pending_arrays())
+        time.sleep(0.001)  # After the last look too, for a thread that is reading its result.
     _pending[:] = _pending_arrays()
 
 
@@ -127,8 +126,8 @@ def _pending_arrays() -> list[Array]:
 
 
 def _after() -> None:
-    global _forking  # noqa: PLW0603
-    _forking = False
+    global under_way  # noqa: PLW0603
+    under_way = False
     _pending.clear()
     postponed.release()
 
