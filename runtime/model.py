@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from prejit.errors import UsageError, suggest
-from prejit.runtime.calls.engine import Engine, SignatureInfo
+from prejit.runtime.calls.engine import Engine
 from prejit.runtime.calls.entry import Entry
 from prejit.runtime.errors import ArgumentError, IncompatibleError
 from prejit.runtime.io.files import StrPath, is_library, path_text
 
 if TYPE_CHECKING:
+    from prejit.runtime.calls.info import SignatureInfo
     from prejit.runtime.format.bundle import Bundle
 
 
@@ -76,7 +77,7 @@ class Model:
     __call__: Callable[..., Any] = property(operator.attrgetter("_only.call"))  # type: ignore[assignment]
 
     @property
-    def signatures(self) -> tuple[SignatureInfo, ...]:
+    def signatures(self) -> tuple["SignatureInfo", ...]:
         """Those of every entry point."""
         return tuple(signature for name in self for signature in self[name].signatures)
 

@@ -2,9 +2,9 @@
 
 import abc
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from prejit.runtime.calls import dtypes, leaves
+from prejit.runtime.calls import leaves
 from prejit.runtime.calls.parameters import Call, Parameters
 from prejit.runtime.calls.trees import Trees
 from prejit.runtime.errors import ArgumentError
@@ -17,7 +17,7 @@ Repeater = Callable[..., Any]
 """Takes leaves and returns a list of outputs, or None if the call needs the full checks."""
 
 
-class Engine(NamedTuple):
+class Engine:
     """A file that is ready to run on this machine.
 
     Attributes:
@@ -27,33 +27,14 @@ class Engine(NamedTuple):
         overload: Makes the `Overload` of a signature, given its position in `entries`.
     """
 
-    target: str
-    devices: tuple[Any, ...]
-    entries: tuple[str, ...]
-    overload: Callable[[int], "Overload"]
-
-
-class LeafInfo(NamedTuple):
-    """An argument or a result as loaded. An argument that the code never reads has no sharding."""
-
-    path: str
-    shape: tuple[int, ...]
-    dtype: str
-    sharding: Any
-    donated: bool
-
-    def __repr__(self) -> str:
-        text = f"{dtypes.type_text(self.dtype, self.shape)} {self.sharding or 'unused'}"
-        return f"{self.path}: {text}{' donated' * self.donated}"
-
-
-class SignatureInfo(NamedTuple):
-    """One way to call an entry point."""
-
-    entry: str
-    parameters: tuple[str, ...]
-    inputs: tuple[LeafInfo, ...]
-    outputs: tuple[LeafInfo, ...]
+    def __init__(
+        self,
+        target: str,
+        devices: tuple[Any, ...],
+        entries: tuple[str, ...],
+        overload: Callable[[int], "Overload"],
+    ) -> None:
+        self.target, self.devices, self.entries, self.overload = target, devices, entries, overload
 
 
 class Overload(abc.ABC):
@@ -106,15 +87,6 @@ class Overload(abc.ABC):
     def warning(self, values: Sequence[Any]) -> str:
         """What a caller should know about running on these checked values, or ""."""
         return ""
-
-    def info(self) -> SignatureInfo:
-        """Describes the signature."""
-        entry, parameters, _, _, inputs, outputs = self.signature[:6]
-        described = tuple(
-            LeafInfo(leaf.path, leaf.shape, leaf.dtype, sharding, leaf.donated)
-            for leaf, sharding in zip((*inputs, *outputs), self.shardings(), strict=True)
-        )
-        return SignatureInfo(entry, parameters, described[: len(inputs)], described[len(inputs) :])
 
     def check(
         self, values: Sequence[Any], numbers: range | None = None, weakness: bool = True

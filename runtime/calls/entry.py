@@ -9,17 +9,20 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from prejit.runtime.calls import dtypes, leaves, replay
-from prejit.runtime.calls.engine import Overload, SignatureInfo
+from prejit.runtime.calls.engine import Overload
 from prejit.runtime.calls.parameters import Call, CallWarning
 from prejit.runtime.calls.replay import MISS, Replay
 from prejit.runtime.calls.trees import Match, Tree
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.signature import Leaf
+
+if TYPE_CHECKING:
+    from prejit.runtime.calls.info import SignatureInfo
 
 MAX_REPLAYS = 16
 """How many kinds of call an entry point remembers, beyond one for each signature."""
@@ -60,9 +63,11 @@ class Entry:
     call = __call__
 
     @property
-    def signatures(self) -> tuple[SignatureInfo, ...]:
+    def signatures(self) -> tuple["SignatureInfo", ...]:
         """The paths, shapes, dtypes and shardings of each way to call it."""
-        return tuple(overload.info() for overload in self._overloads)
+        from prejit.runtime.calls import info
+
+        return tuple(map(info.describe, self._overloads))
 
     def put(self, value: Any, arg: int | str = 0) -> Any:
         """Shards and transfers one argument once, for many calls and for other entry points.
