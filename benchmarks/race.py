@@ -63,7 +63,8 @@ def _build(harness: Harness, case: Case) -> tuple[dict[str, Any], dict[str, str]
         for builder in ways.values():  # Compiles their bytecode.
             harness.build(builder, case)
     trials = {name: functools.partial(harness.build, way, case) for name, way in ways.items()}
-    if harness.smoke:  # Later sections then find the C compiled.
+    if harness.smoke:  # One fresh process is enough, and later sections find the C compiled.
+        trials |= {name: functools.partial(ways[name], case) for name in (BUNDLE, NATIVE)}
         trials[NATIVE] = functools.partial(trials[NATIVE], cache=str(harness.folder / "kernels"))
     built = harness.interleave(trials, least=1, most=3, seconds=10)
     try:

@@ -17,15 +17,13 @@ from tests.support import process
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
 
-def benchmark(*arguments, **options):
-    return process.run("-m", "benchmarks.run", *arguments, **options)
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("benchmark")
     shutil.copyfile(PAGE, folder / "page.md")
-    benchmark("--smoke", "--json=results.json", "--page=page.md", cwd=folder)
+    process.run(
+        "-m", "benchmarks.run", "--smoke", "--json=results.json", "--page=page.md", cwd=folder
+    )
     return folder
 
 
@@ -61,17 +59,20 @@ def test_saved_results_give_the_same_page(folder, tmp_path):
     assert (tmp_path / "page.md").read_bytes() == (folder / "page.md").read_bytes()
 
 
-def test_a_page_with_no_markers_is_refused_before_any_work(tmp_path):
+def test_a_page_with_no_markers_is_refused_before_any_work(tmp_path, monkeypatch):
     (tmp_path / "page.md").write_text("# Mine\n")
-    done = benchmark("--page=page.md", cwd=tmp_path, status=1)
-    assert "<!-- benchmark workloads -->" in done.stderr
+    monkeypatch.setattr("sys.argv", ["run", "--section=loading", f"--page={tmp_path / 'page.md'}"])
+    with pytest.raises(SystemExit, match="<!-- benchmark loading -->"):
+        run.main()
     assert (tmp_path / "page.md").read_text() == "# Mine\n"
 
 
-def test_a_section_without_its_toolchain_stays_as_it_is(tmp_path):
+def test_a_section_without_its_toolchain_stays_as_it_is(tmp_path, monkeypatch, capsys):
     shutil.copyfile(PAGE, tmp_path / "page.md")
-    done = benchmark("--section=calls", "--page=page.md", cwd=tmp_path, env={"PATH": ""})
-    assert "Leaving calls as it is on the page. It needs cc" in done.stderr
+    monkeypatch.setattr("sys.argv", ["run", "--section=calls", f"--page={tmp_path / 'page.md'}"])
+    monkeypatch.setenv("PATH", "")
+    run.main()
+    assert "Leaving calls as it is on the page. It needs cc" in capsys.readouterr().err
     assert (tmp_path / "page.md").read_bytes() == PAGE.read_bytes()
 
 
