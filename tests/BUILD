@@ -1,26 +1,31 @@
 load("@rules_python//python:defs.bzl", "py_library")
 load("//tools:pytest.bzl", "pytest_test")
 
-# Tests that CI runs on the newest Python alone, because they are slow and little tied to a version.
-NEWEST_PYTHON_ONLY = [
-    "benchmarks/smoke_test.py",
-    "cli/build_test.py",
-    "cli/reproducible_cuda_tpu_test.py",
-    "cli/run_test.py",
-    "differential/jax_harnesses_test.py",
-    "differential/sweep_test.py",
-    "docs/manual_test.py",
-    "examples/attention_test.py",
-    "examples/llama_test.py",
-    "compiler/folding/random_programs_test.py",
-    "compiler/placement/mixed_tpu_test.py",
-    "compiler/placement/placed_examples_test.py",
-    "runtime/size_test.py",
-    "tuning/tuner_test.py",
+# Tests that CI also runs on Python 3.11 and the oldest jax, being the most tied to a release.
+EVERY_PYTHON = [
+    "compiler/backends/stripping_test.py",
+    "compiler/codegen/codegen_cpu_test.py",
+    "compiler/codegen/codegen_cuda_test.py",
+    "compiler/codegen/codegen_tpu_test.py",
+    "compiler/frontend/exported_test.py",
+    "compiler/frontend/function_test.py",
+    "compiler/native/programs_test.py",
+    "compiler/native/sort_test.py",
+    "compiler/placement/stages_test.py",
+    "differential/random_calls_test.py",
+    "gpu/launching_cuda_test.py",
+    "runtime/calling_test.py",
+    "runtime/guest_test.py",
+    "runtime/loading_test.py",
+    "runtime/ownership_test.py",
+    "runtime/repeating_test.py",
 ] + glob([
-    "faults/*_test.py",
-    "libraries/*_test.py",
-    "reports/*_test.py",
+    "compat/*_test.py",
+    "compatibility/*_test.py",
+    "ir/*_test.py",
+    "runtime/native/*_test.py",
+    "runtime/statics/*_test.py",
+    "sharding/*_test.py",
 ])
 
 # What the tests of an area need beyond prejit and the examples.
@@ -59,9 +64,6 @@ py_library(
 py_library(
     name = "whole_product",
     testonly = True,
-    data = [
-        "//:docs",
-    ],
     deps = [
         "//compiler/codegen:cuda",
         "//compiler/codegen:tpu",
@@ -74,10 +76,11 @@ py_library(
         timeout = "long",
         src = src,
         data = [
+            "//:docs",
             "//benchmarks",
             "//examples",
         ],
-        tags = ["newest-python-only"] if src in NEWEST_PYTHON_ONLY else [],
+        tags = [] if src in EVERY_PYTHON else ["newest-python-only"],
         deps = ["//:main"] + AREAS.get(
             src.split("/")[0],
             [],

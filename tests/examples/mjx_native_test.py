@@ -1,4 +1,4 @@
-"""MJX's humanoid, stepped from C++. `tools/test_libraries.sh` installs MJX and runs this file."""
+"""MJX's humanoid, stepped from C++. It needs the `mjx` extra, which CI installs."""
 
 import importlib.util
 from pathlib import Path
