@@ -163,15 +163,14 @@ def test_an_option_that_the_translation_sets_is_refused(cache, tmp_path):
         prejit.build_native(program, ARM, tmp_path / "libmodel.so", cache=cache, options=options)
 
 
-def test_bytes_are_the_same_with_and_without_the_cache(cache, tmp_path, monkeypatch):
+def test_bytes_are_the_same_from_an_x86_object_and_from_the_cache(cache, tmp_path, monkeypatch):
     program = prejit.Program.from_jax(jax.nn.softmax, np.ones((3, 5), "float32"))
 
-    def build(cache):
-        return prejit.build_native(
-            program, ARM, tmp_path / "libx.so", cache=cache
-        ).path.read_bytes()
+    def build(source, cache):
+        library = prejit.build_native(source, ARM, tmp_path / "libmodel.so", cache=cache)
+        return library.path.read_bytes()
 
-    first = build(cache)
-    assert build(False) == first
-    monkeypatch.setattr(arm, "compile_module", None)
-    assert build(cache) == first
+    first = build(program, cache)
+    assert build(prejit.Compiler("cpu").compile(program), False) == first
+    monkeypatch.setattr(arm, "compile_module", None)  # The cache leaves nothing to compile.
+    assert build(program, cache) == first
