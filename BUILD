@@ -35,7 +35,7 @@ py_library(
     name = "library",
     visibility = ["//visibility:public"],
     deps = [
-        "//compiler",
+        "//compiler/native",
         "//reports",
         "//runtime",
     ],

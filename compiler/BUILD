@@ -23,7 +23,6 @@ package_library(
     deps = [
         "//compiler/codegen:cpu",
         "//compiler/folding",
-        "//compiler/native",
         "//compiler/placement",
         "//compiler/tuning",
     ],

@@ -6,10 +6,13 @@ package(default_visibility = ["//:__subpackages__"])
 package_library(
     name = "native",
     srcs = package_glob(),
-    deps = ["//compiler/link"],
+    deps = [
+        "//compiler",
+        "//runtime/native",
+    ],
 )
 
-# The C compiler and linker. The Python is always in //compiler, to say when they are missing.
+# The C compiler and linker. The Python is always in //:library, to say when they are missing.
 py_library(
     name = "toolchain",
     visibility = ["//visibility:public"],

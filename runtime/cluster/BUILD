@@ -5,8 +5,5 @@ package(default_visibility = ["//:__subpackages__"])
 package_library(
     name = "cluster",
     srcs = package_glob(),
-    deps = [
-        "//compat:jaxlib",
-        "//runtime/format",
-    ],
+    deps = ["//runtime/pjrt:forks"],
 )

@@ -7,7 +7,6 @@ package_library(
     srcs = package_glob(),
     deps = [
         "//compat:releases",
-        "//runtime/format",
-        "//third_party:numpy",
+        "//runtime/calls:dtypes",
     ],
 )
