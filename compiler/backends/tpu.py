@@ -35,19 +35,16 @@ _one_at_a_time = threading.Lock()
 _ERROR_LOG = "tpu_driver.ERROR"
 
 
-class TpuBackend(Backend):
-    """See `Backend`."""
-
+class _TpuBackend(Backend):
     platform = platforms.TPU
     most_parameters = MOST_TPU_PARAMETERS
 
     @property
     def loaders(self) -> tuple[str, ...]:
-        """See `Backend`."""
         return "jaxlib", "libtpu"
 
     def missing(self) -> str | None:
-        """See `Backend`. jax's metadata names the libtpu that goes with it."""
+        """jax's metadata names the libtpu that goes with it."""
         if find_file(_LIBRARY):
             return None
         requirements = (line.partition(";")[0] for line in importlib.metadata.requires("jax") or ())
@@ -55,7 +52,6 @@ class TpuBackend(Backend):
         return install_command(self.platform, wanted)
 
     def devices(self, target: Target) -> Sequence[Any]:
-        """See `Backend`."""
         chip = target.hardware
         quiet = {name: os.environ.get(name, value) for name, value in _QUIET.items()}
         with _variables(_OFFLINE | quiet if xla.keep_jax_off_absent_tpus() else {}):
@@ -71,7 +67,6 @@ class TpuBackend(Backend):
             )
 
     def warm(self) -> None:
-        """See `Backend`."""
         os.environ.update(_OFFLINE | _QUIET)
         xla.load_plugin(self.platform, str(find_file(_LIBRARY)))
 
@@ -106,7 +101,6 @@ class TpuBackend(Backend):
         return devices
 
     def explain(self, message: str, target: Target) -> str:
-        """See `Backend`."""
         log = Path(_ERROR_LOG).read_text(errors="replace") if os.path.exists(_ERROR_LOG) else ""
         print(*re.findall(messages.TPU_LOG_ENTRIES, log), end="", file=sys.stderr)
         if shortage := re.search(messages.TPU_SHORTAGE, log):
@@ -155,4 +149,4 @@ def _variables(values: Mapping[str, str], *others: str) -> Iterator[None]:
                     os.environ[name] = value
 
 
-BACKEND = TpuBackend()
+BACKEND = _TpuBackend()

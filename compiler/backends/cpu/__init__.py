@@ -31,26 +31,22 @@ _CAPS = {
 }
 
 
-class CpuBackend(Backend):
-    """See `Backend`."""
-
+class _CpuBackend(Backend):
     platform = platforms.CPU
     defaults = ((CORES_OPTION, 16), (STRIP_OPTION, True))
 
     def devices(self, target: Target) -> Sequence[Any]:
-        """See `Backend`."""
         _check_reach(target)
         if not releases.can("describe a CPU"):
             return xla.live_cpu_devices(target.device_count or 1)
         return xla.described_devices(_describe(target))
 
     def fingerprint(self, target: Target) -> str:
-        """See `Backend`. The host counts wherever the code is derived from it."""
+        """The host counts wherever the code is derived from it."""
         from_host = target.chip == _NATIVE or not releases.can("describe a CPU")
         return f"{super().fingerprint(target)} {_host() if from_host else ''}"
 
     def prepare(self, target: Target, options: Options) -> Options:
-        """See `Backend`."""
         chosen = dict(options)
         if "xla_cpu_max_isa" in chosen:
             raise UsageError(
@@ -69,11 +65,9 @@ class CpuBackend(Backend):
         return tuple(chosen.items())
 
     def stand_in(self, name: str, typed: bool) -> bool:
-        """See `Backend`."""
         return xla.register_cpu_stand_in(name, typed)
 
     def explain(self, message: str, target: Target) -> str:
-        """See `Backend`."""
         if re.search(messages.NO_CPU_ROUTINE, message) and target.chip == "x86-64-v2":
             return (
                 "XLA's runtime lacks a routine that this program needs on x86-64-v2, such as the "
@@ -82,7 +76,7 @@ class CpuBackend(Backend):
         return message
 
     def strip(self, code: bytes, options: Options, flops: int) -> bytes:
-        """See `Backend`. What the loader of an untested jaxlib needs is not known."""
+        """What the loader of an untested jaxlib needs is not known."""
         if not dict(options).get(STRIP_OPTION) or not releases.is_tested():
             return code
         result = schemas.cpu_executable(code)
@@ -98,7 +92,6 @@ class CpuBackend(Backend):
         return schemas.with_cpu_executable(code, result), features
 
     def warm(self) -> None:
-        """See `Backend`."""
         schemas.message_class("xla.cpu.CompilationResultProto")
 
 
@@ -200,4 +193,4 @@ def _needed(target: Target, result: Message) -> tuple[str, ...]:
     return tuple(sorted(level | beyond))
 
 
-BACKEND = CpuBackend()
+BACKEND = _CpuBackend()

@@ -51,29 +51,24 @@ _PLUGIN = "prejit-cuda"
 _SDK = "cuda_sdk_lib"
 
 
-class CudaBackend(Backend):
-    """See `Backend`."""
-
+class _CudaBackend(Backend):
     platform = platforms.CUDA
     defaults = ((LIVE_OPTION, False), (NVLINK_OPTION, True))
 
     @property
     def loaders(self) -> tuple[str, ...]:
-        """See `Backend`."""
         return "jaxlib", installed_cuda().plugin
 
     @property
     def tools(self) -> tuple[str, ...]:
-        """See `Backend`."""
         cuda = installed_cuda()
         return cuda.compiler, "nvidia-nvvm", cuda.library("cudnn").wheel
 
     def fingerprint(self, target: Target) -> str:
-        """See `Backend`. A system's toolkit is no distribution."""
+        """A system's toolkit is no distribution."""
         return f"{super().fingerprint(target)} {toolkit.compiler_release(installed_cuda())}"
 
     def missing(self) -> str | None:
-        """See `Backend`."""
         cuda = installed_cuda()
         if toolkit.has_plugin(cuda) and toolkit.tools(cuda):
             return None
@@ -85,11 +80,9 @@ class CudaBackend(Backend):
         return install_command(extra, plugin, f"{cuda.compiler}=={cuda.major}.*")
 
     def devices(self, target: Target) -> Sequence[Any]:
-        """See `Backend`."""
         return _devices(target)
 
     def warm(self) -> None:
-        """See `Backend`."""
         toolkit.tools(installed_cuda())
         _plugin()
 
@@ -118,7 +111,7 @@ class CudaBackend(Backend):
         return tuple(chosen.items())
 
     def stand_in(self, name: str, typed: bool) -> bool:
-        """See `Backend`. Names such as `__cudnn$fmhaSoftmax` are XLA's own."""
+        """Names such as `__cudnn$fmhaSoftmax` are XLA's own."""
         package = installed_cuda().kernels
         return "$" not in name and xla.register_cuda_stand_in(_plugin(), package, name, typed)
 
@@ -154,7 +147,6 @@ class CudaBackend(Backend):
         return xla.compile_module(module, *described(""))
 
     def review(self, program: "hlo.Module", options: Options) -> Review:
-        """See `Backend`."""
         live = dict(options)[LIVE_OPTION]
         libraries, features = {"cudart"}, set()
         for each in program.instructions():
@@ -248,4 +240,4 @@ def _check_for_cudnn(module: ir.Module) -> list[ir.Operation]:
     return found["convolution"]
 
 
-BACKEND = CudaBackend()
+BACKEND = _CudaBackend()
