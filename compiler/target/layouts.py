@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 Layout = tuple[int, ...]
 
@@ -27,44 +27,6 @@ def spell(layout: Layout) -> str:
     return "x".join(map(str, layout))
 
 
-class Layouts(Protocol):
-    """The layouts that one chip comes in. Each describes one slice."""
-
-    multislice: ClassVar[bool]
-
-    @property
-    def devices_per_chip(self) -> int:
-        """How many JAX devices one chip appears as."""
-
-    @property
-    def cloud_names(self) -> tuple[str, ...]:
-        """What stands before the dash in names such as `v5litepod-8`."""
-
-    def canonical(self, layout: Layout) -> Layout:
-        """The one way to write `layout`, whose numbers are positive. Raises `InvalidError`."""
-
-    def with_devices(self, count: int) -> Layout:
-        """The usual layout of exactly `count` devices. Raises `InvalidError`."""
-
-    def from_cloud_name(self, prefix: str, number: int) -> Layout | None:
-        """The layout rented as `prefix-number`, or None if the prefix is not this chip's."""
-
-    def cloud_names_of(self, layout: Layout) -> tuple[str, ...]:
-        """The names that a canonical layout is rented under."""
-
-    def host_bounds(self, layout: Layout) -> Layout:
-        """The chips of one host, along each dimension."""
-
-    def wrap(self, layout: Layout) -> tuple[bool, ...]:
-        """For each dimension of `host_bounds`, whether links join its two ends."""
-
-    def synonyms(self, layout: Layout) -> tuple[Layout, ...]:
-        """Other ways to write a canonical layout."""
-
-    def summary(self) -> str:
-        """The valid layouts, in a few words."""
-
-
 @dataclass(frozen=True)
 class Hosts:
     """`N` devices on one host, or `HxN`: N on each of H hosts.
@@ -79,7 +41,7 @@ class Hosts:
     multislice: ClassVar[bool] = False
 
     def canonical(self, layout: Layout) -> Layout:
-        """See `Layouts`."""
+        """The one way to write `layout`, whose numbers are positive. Raises `InvalidError`."""
         if len(layout) > 2:
             raise InvalidError(
                 "a layout is N for the devices of one host, or HxN for H hosts of N."
@@ -91,7 +53,7 @@ class Hosts:
         return layout[-1:] if math.prod(layout[:-1]) == 1 else layout
 
     def with_devices(self, count: int) -> Layout:
-        """See `Layouts`."""
+        """The usual layout of exactly `count` devices. Raises `InvalidError`."""
         if count <= self.usual:
             return (count,)
         hosts, left = divmod(count, self.usual)
@@ -104,27 +66,27 @@ class Hosts:
         return (hosts, self.usual)
 
     def from_cloud_name(self, prefix: str, number: int) -> Layout | None:
-        """See `Layouts`."""
+        """None, because only slices are rented by name."""
         return None
 
     def cloud_names_of(self, layout: Layout) -> tuple[str, ...]:
-        """See `Layouts`."""
+        """No names, because only slices are rented by name."""
         return ()
 
     def host_bounds(self, layout: Layout) -> Layout:
-        """See `Layouts`."""
+        """The devices of one host."""
         return layout[-1:]
 
     def wrap(self, layout: Layout) -> tuple[bool, ...]:
-        """See `Layouts`."""
+        """A host's devices never count as a ring."""
         return (False,)
 
     def synonyms(self, layout: Layout) -> tuple[Layout, ...]:
-        """See `Layouts`."""
+        """Other ways to write a canonical layout."""
         return ((1, *layout),) if len(layout) == 1 else ()
 
     def summary(self) -> str:
-        """See `Layouts`."""
+        """The valid layouts, in a few words."""
         return "N, HxN"
 
 
@@ -165,7 +127,7 @@ class Slices:
         return usual
 
     def canonical(self, layout: Layout) -> Layout:
-        """See `Layouts`. One number is a count of devices, and a flat slice may end in `x1`."""
+        """The one way to write a slice. One number counts devices; a flat one may end in `x1`."""
         if len(layout) == 1:
             return self.with_devices(layout[0])
         if layout in self.valid:
@@ -178,7 +140,7 @@ class Slices:
         raise InvalidError(f"there is no such slice.{hint} Slices: {self.summary()}.")
 
     def with_devices(self, count: int) -> Layout:
-        """See `Layouts`."""
+        """The usual slice of exactly `count` devices. Raises `InvalidError`."""
         sizes = {chips * self.devices_per_chip: shape for chips, shape in self.usual.items()}
         if count not in sizes:
             near = (f"{size} ({spell(sizes[size])})" for size in _neighbours(count, sizes))
@@ -190,7 +152,7 @@ class Slices:
         return sizes[count]
 
     def from_cloud_name(self, prefix: str, number: int) -> Layout | None:
-        """See `Layouts`."""
+        """The slice rented as `prefix-number`, or None if the prefix is not this chip's."""
         if prefix not in self.cloud_names:
             return None
         rented = {
@@ -205,34 +167,38 @@ class Slices:
         return rented[number]
 
     def cloud_names_of(self, layout: Layout) -> tuple[str, ...]:
-        """See `Layouts`."""
+        """The names that a canonical layout is rented under."""
         chips = math.prod(layout)
         if chips < self.least_cloud_chips or self.usual[chips] != layout:
             return ()
         return tuple(f"{name}-{chips * self.cloud_units_per_chip}" for name in self.cloud_names)
 
     def host_bounds(self, layout: Layout) -> Layout:
-        """See `Layouts`."""
+        """The chips of one host, along each dimension."""
         return (*layout, 1)[:3] if math.prod(layout) <= self.most_chips_on_one_host else (2, 2, 1)
 
     def wrap(self, layout: Layout) -> tuple[bool, ...]:
-        """See `Layouts`. Whole cubes make a torus; so does a flat pod, where a slice spans it."""
+        """Which sides are rings: all those of whole cubes, and those that span a flat pod."""
         if self.most_cubes:
             return (layout not in self.shapes,) * 3
         pod = max(self.shapes)
         return (layout[0] == pod[0], layout[1] == pod[1], False)
 
     def synonyms(self, layout: Layout) -> tuple[Layout, ...]:
-        """See `Layouts`."""
+        """Other ways to write a canonical layout."""
         chips = math.prod(layout)
         return ((chips * self.devices_per_chip,),) if self.usual[chips] == layout else ()
 
     def summary(self) -> str:
-        """See `Layouts`."""
+        """The valid layouts, in a few words."""
         listed = " ".join(map(spell, self.shapes))
         if not self.most_cubes:
             return listed
         return f"{listed}, 4Ax4Bx4C up to {self.most_cubes * _CUBE_SIDE**3} chips"
+
+
+Layouts = Hosts | Slices
+"""The layouts that one chip comes in. Each describes one slice."""
 
 
 def _boxes(most_cubes: int) -> Iterator[Layout]:
