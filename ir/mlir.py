@@ -220,7 +220,20 @@ def replace(operation: Any, values: Iterable[Any]) -> None:
     operation.erase()
 
 
-def walk(module: ir.Module) -> list[ir.Operation]:
+def custom_target(operation: Any) -> str:
+    """The function that a `stablehlo.custom_call` calls, or "" for any other operation."""
+    if operation.name != "stablehlo.custom_call":
+        return ""
+    return ir.StringAttr(operation.attributes["call_target_name"]).value
+
+
+def partitions(module: ir.Module) -> int:
+    """The number of partitions that a module declares, else 1."""
+    count = module.operation.attributes.get("mhlo.num_partitions")
+    return count.value if isinstance(count, ir.IntegerAttr) else 1
+
+
+def walk(module: ir.Module | ir.Operation) -> list[ir.Operation]:
     """Returns every operation of `module`, each before those that it contains."""
     operations: list[ir.Operation] = []
 

@@ -7,7 +7,7 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from prejit.ir import functions
+from prejit.ir import functions, mlir
 from prejit.sharding.annotation import Annotation
 from prejit.sharding.spec import Mesh, Sharding, ShardingError, Spec
 
@@ -129,8 +129,7 @@ def declare_results(module: ir.Module, main: Any, specs: Sequence[Spec]) -> None
 
     JAX leaves them to propagation, and then names what XLA chose by the result's type.
     """
-    count = module.operation.attributes.get("mhlo.num_partitions")
-    size = count.value if isinstance(count, ir.IntegerAttr) else 1
+    size = mlir.partitions(module)
     named = {axis for spec in specs for axes in spec for axis in axes}
     meshes = (each for each in Reader(module).named_meshes() if each[1].explicit)
     fitting = [(s, m) for s, m in meshes if m.size == size and named <= set(m.explicit)]

@@ -12,7 +12,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from prejit.compiler.folding import literals
 from prejit.compiler.link import locations
-from prejit.ir import functions
+from prejit.ir import functions, mlir
 from prejit.runtime.calls.dtypes import numpy_dtype
 
 Value: TypeAlias = "ir.Value[Any]"
@@ -214,11 +214,10 @@ def _check(operation: ir.Operation) -> None:
     hints: Any = attributes[_HINTS] if _HINTS in attributes else ()  # noqa: SIM401
     sharded = any(each in attributes for each in _SHARDINGS)
     hinted = {each.name for each in hints} - _HARMLESS_HINTS
-    is_call = name == "stablehlo.custom_call"
-    called = ir.StringAttr(attributes["call_target_name"]).value if is_call else ""
+    called = mlir.custom_target(operation)
     if sharded or not name.startswith(_DIALECTS) or (hinted and not called.startswith(_DIRECTIVES)):
         reason = "says where or how to run"
-    elif is_call:
+    elif name == "stablehlo.custom_call":
         name = called
         if name.startswith(_DIRECTIVES):
             reason = "is resolved later, by the linker or by XLA"

@@ -141,14 +141,10 @@ def _emit(node: GraphNode, operands: list[Value], literals: list[Any]) -> list[V
     count = len(clone.operands)
     if len(operands) > count:
         outer = dict(zip(node.captures, operands[count:], strict=True))
-
-        def rewire(operation: ir.Operation) -> ir.WalkResult:
+        for operation in mlir.walk(clone):
             for position, value in enumerate(operation.operands):
                 if value in outer:
                     operation.operands[position] = outer[value]
-            return ir.WalkResult.ADVANCE
-
-        clone.walk(rewire)
     for position in range(count):
         clone.operands[position] = operands[position]
     return list(clone.results)

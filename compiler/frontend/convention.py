@@ -132,9 +132,7 @@ def _rename(module: ir.Module, function: Any, name: str) -> None:
 
 def _refuse_host_calls(module: ir.Module, label: str) -> None:
     for op in mlir.walk(module):
-        what = op.name
-        if what == "stablehlo.custom_call":
-            what = ir.StringAttr(op.attributes["call_target_name"]).value
+        what = mlir.custom_target(op) or op.name
         transfers = what in _HOST_TRANSFERS or str(op.attributes.get("is_host_transfer")) == "true"
         if transfers or _CALLBACK.fullmatch(what):
             raise ProgramError(

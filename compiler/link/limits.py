@@ -1,8 +1,7 @@
 """Refuses a program whose plan would not fit a bundle, before any of its code is generated."""
 
-from jaxlib.mlir import ir
-
 from prejit.compiler.frontend.lowering import Lowering, ProgramError
+from prejit.ir import mlir
 from prejit.runtime.format import archive, codec
 from prejit.runtime.format.records import Kernel, Port
 from prejit.sharding.collection import Collection, Value, collect
@@ -13,7 +12,7 @@ _SURELY_FITS = 1000  # Arrays or devices. Below this, the check is skipped to sa
 def check_plan(lowering: Lowering) -> None:
     """Raises `ProgramError` if a draft of the plan is too large. The real one is never smaller."""
     arrays = len(lowering.signature.inputs) + len(lowering.outputs) + len(lowering.constants)
-    devices = max(piece.target.device_count or _declared(piece.module) for piece in lowering.pieces)
+    devices = max(p.target.device_count or mlir.partitions(p.module) for p in lowering.pieces)
     if max(arrays, devices) < _SURELY_FITS:
         return
     modules = {id(piece.module): piece.module for piece in lowering.pieces}
@@ -22,11 +21,6 @@ def check_plan(lowering: Lowering) -> None:
         raise ProgramError(
             f"its plan {excess}. Stack some arguments or results into larger arrays."
         )
-
-
-def _declared(module: ir.Module) -> int:
-    count = module.operation.attributes.get("mhlo.num_partitions")
-    return count.value if isinstance(count, ir.IntegerAttr) else 1
 
 
 def _draft(found: Collection) -> Kernel:

@@ -9,7 +9,7 @@ import os
 import re
 from typing import NamedTuple
 
-from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir import ir
 
 import prejit
 from prejit.ir import mlir
@@ -52,8 +52,8 @@ def detach(module: ir.Module) -> Sources:
         return seen[key]
 
     numbers = tuple(number_of(operation.location) for operation in mlir.walk(module))
+    mlir.run_passes(module, "strip-debuginfo")
     with module.context:
-        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(module.operation)
         for number, operation in enumerate(mlir.walk(module)):
             operation.location = ir.Location.name(f"op{number}")
     return Sources(tuple(lines), numbers)

@@ -57,11 +57,8 @@ class Definition:
 def calls(module: ir.Module) -> Iterator[tuple[str, Any]]:
     """Each call of a symbol in the module, with the symbol's name."""
     for operation in mlir.walk(module):
-        found: Any = operation.attributes
-        if operation.name == "stablehlo.custom_call" and (
-            found["call_target_name"].value == EXTERN_CALL
-        ):
-            yield found["backend_config"].value, operation
+        if mlir.custom_target(operation) == EXTERN_CALL:
+            yield ir.StringAttr(operation.attributes["backend_config"]).value, operation
 
 
 def needed(module: ir.Module) -> tuple[str, ...]:

@@ -94,7 +94,11 @@ def with_leading_constants(unit: Unit, by_stage: Sequence[Sequence[Constant]]) -
 def freeze(module: ir.Module, blobs: Blobs) -> Module:
     """Stores a module and its source lines. The caller fills in the target and the options."""
     for operation in mlir.walk(module):
-        _refuse_python(operation)
+        if (name := mlir.custom_target(operation)).startswith(_PYTHON_CALLS):
+            raise ProgramError(
+                f"{locations.describe(operation.location) or 'the module'}: {name} calls back into "
+                "Python, which a bundle cannot do. Remove the callback."
+            )
     needs = symbols.needed(module)
     table = locations.detach(module)
     code = blobs.add("stablehlo", mlir.serialize(module))
@@ -136,13 +140,3 @@ def _fill_layouts(pieces: Sequence[Piece], found: Sequence[Collection]) -> dict[
             )
         reach[piece.target] = max(reach.get(piece.target, 0), piece.first_device + count)
     return {t: t if t.layout else t.with_device_count(count) for t, count in reach.items()}
-
-
-def _refuse_python(operation: ir.Operation) -> None:
-    if operation.name == "stablehlo.custom_call":
-        name = ir.StringAttr(operation.attributes["call_target_name"]).value
-        if name.startswith(_PYTHON_CALLS):
-            raise ProgramError(
-                f"{locations.describe(operation.location) or 'the module'}: {name} calls back into "
-                "Python, which a bundle cannot do. Remove the callback."
-            )
