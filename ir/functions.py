@@ -69,6 +69,18 @@ def results(function: Any) -> list[Slot]:
     return _name_the_rest(slots, "result")
 
 
+def write_back(function: Any, key: str, slots: list[Slot]) -> None:
+    """Stores the slots' attributes as the function's `arg_attrs` or `res_attrs`."""
+    function.attributes[key] = ir.ArrayAttr.get([ir.DictAttr.get(s.attributes) for s in slots])
+
+
+def symbols(attribute: Any) -> list[str]:
+    """The symbols that an attribute refers to, or an array of them."""
+    if isinstance(attribute, ir.ArrayAttr):
+        return [name for item in attribute for name in symbols(item)]
+    return [attribute.value] if isinstance(attribute, ir.FlatSymbolRefAttr) else []
+
+
 def leaves(path: str, kind: ir.Type) -> list[tuple[str, ir.Type]]:
     """The path and type of each array in a type, which may be a nest of tuples."""
     if not isinstance(kind, ir.TupleType):

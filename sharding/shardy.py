@@ -117,6 +117,12 @@ class Reader:
         return Mesh(axes, tuple(mesh.device_ids), explicit)
 
 
+def replicated(rank: int) -> ir.Attribute:
+    """The sharding of an array that is whole on every device, in the current context."""
+    dimensions = ", ".join(["{}"] * rank)
+    return ir.Attribute.parse(f"#sdy.sharding<mesh<[]>, [{dimensions}]>")
+
+
 def mark_explicit(module: ir.Module, axes: Iterable[str]) -> None:
     """Records which of the axes of the module's meshes are Explicit."""
     with module.context:
@@ -149,9 +155,7 @@ def declare_results(module: ir.Module, main: Any, specs: Sequence[Spec]) -> None
                 [sdy.DimensionShardingAttr.get(_references(row), is_closed) for row in rows],
                 _references(unused),
             )
-        main.attributes["res_attrs"] = ir.ArrayAttr.get(
-            [ir.DictAttr.get(slot.attributes) for slot in slots]
-        )
+        functions.write_back(main, "res_attrs", slots)
 
 
 def _references(axes: Iterable[str]) -> list[Any]:

@@ -18,7 +18,7 @@ from prejit.errors import Error, UsageError
 from prejit.ir import functions, mlir
 from prejit.runtime import platforms
 from prejit.runtime.format.records import Analysis, Memory, Options, Port, Requirements
-from prejit.sharding import gspmd
+from prejit.sharding import gspmd, shardy
 from prejit.sharding.collection import Collection, Value, collect, find_entry
 from prejit.sharding.spec import Mesh, Sharding
 
@@ -153,10 +153,8 @@ def _replicate_bare_parameters(module: ir.Module, declared: Collection) -> None:
     with module.context:
         for slot in slots:
             if "sdy.sharding" not in slot.attributes and isinstance(slot.type, ir.RankedTensorType):
-                whole = f"#sdy.sharding<mesh<[]>, [{', '.join(['{}'] * slot.type.rank)}]>"
-                slot.attributes["sdy.sharding"] = ir.Attribute.parse(whole)
-        tables = [ir.DictAttr.get(slot.attributes) for slot in slots]
-        function.attributes["arg_attrs"] = ir.ArrayAttr.get(tables)
+                slot.attributes["sdy.sharding"] = shardy.replicated(slot.type.rank)
+        functions.write_back(function, "arg_attrs", slots)
 
 
 def _device_order(

@@ -120,7 +120,7 @@ class Kinds:
         attributes = {name: _attribute(operation, name) for name in operation.attributes}
         if operation.name in _NAMING_FUNCTIONS:
             for name, attribute in attributes.items():
-                if named := _symbols(attribute):
+                if named := functions.symbols(attribute):
                     attributes[name] = tuple(map(self._body, named))
         return attributes
 
@@ -168,13 +168,8 @@ def named_functions(operation: ir.Operation) -> list[str]:
     """The functions that an operation's own attributes name."""
     if operation.name not in _NAMING_FUNCTIONS:
         return []
-    return [name for key in operation.attributes for name in _symbols(_attribute(operation, key))]
-
-
-def _symbols(attribute: Any) -> list[str]:
-    if isinstance(attribute, ir.ArrayAttr):
-        return [name for item in attribute for name in _symbols(item)]
-    return [attribute.value] if isinstance(attribute, ir.FlatSymbolRefAttr) else []
+    attributes = (_attribute(operation, key) for key in operation.attributes)
+    return [name for attribute in attributes for name in functions.symbols(attribute)]
 
 
 def size_of(type_: ir.Type) -> int:

@@ -36,8 +36,7 @@ def drop(module: ir.Module) -> dict[str, str]:
             if any(_MODE in slot.attributes for slot in slots):
                 modes = {role + slot.path: slot.attributes.pop(_MODE, None) for slot in slots}
                 asked |= {name: str(m).strip('"') for name, m in modes.items() if m is not None}
-                tables = [ir.DictAttr.get(slot.attributes) for slot in slots]
-                main.attributes[key] = ir.ArrayAttr.get(tables)
+                functions.write_back(main, key, slots)
     attributes = module.operation.attributes
     for key in list(attributes):
         if match := _OF_THE_ENTRY.fullmatch(key):

@@ -15,7 +15,7 @@ from prejit.compiler.frontend import dialects
 from prejit.compiler.frontend.lowering import ProgramError
 from prejit.compiler.target import Target
 from prejit.ir import functions, mlir
-from prejit.sharding import gspmd
+from prejit.sharding import gspmd, shardy
 from prejit.sharding.collection import Collection, Value, collect, find_entry
 from prejit.sharding.spec import Shape
 
@@ -77,13 +77,13 @@ def conform(
     values = written.arguments + written.results
     reshaped = any(isinstance(slot.type, ir.TupleType) for slot in slots)
     reshaped |= any(value.dtype == functions.TOKEN for value in values)
+    attributes = module.operation.attributes
     with module.context, ir.Location.unknown():
         if reshaped or constants or shapes:
             _flatten(main, written, constants, shapes, reshaped)
-        attributes = module.operation.attributes
-        for key in list(attributes) if reshaped or constants or shapes else ():
-            if _DESCRIBES_THE_SIGNATURE.fullmatch(key):
-                del attributes[key]
+            for key in list(attributes):
+                if _DESCRIBES_THE_SIGNATURE.fullmatch(key):
+                    del attributes[key]
         count = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), written.device_count)
         attributes["mhlo.num_partitions"] = count
     if "xla.sdy.meshes" in str(attributes.get("mhlo.frontend_attributes")):
@@ -156,15 +156,11 @@ def _replicate_maximal(module: ir.Module, flat: Collection) -> None:
                 if value.declared and len(value.sharding.tile_assignment()) == 1:
                     slot.attributes.pop("sdy.sharding", None)
                     slot.attributes.pop("mhlo.sharding", None)
-                    slot.attributes.update(_replicated(flat.dialect, len(value.shape)))
-            main.attributes[key] = ir.ArrayAttr.get([ir.DictAttr.get(s.attributes) for s in slots])
-
-
-def _replicated(dialect: str | None, rank: int) -> dict[str, ir.Attribute]:
-    if dialect == "gspmd":
-        return {"mhlo.sharding": ir.StringAttr.get("{replicated}")}
-    whole = ", ".join(["{}"] * rank)
-    return {"sdy.sharding": ir.Attribute.parse(f"#sdy.sharding<mesh<[]>, [{whole}]>")}
+                    if flat.dialect == "gspmd":
+                        slot.attributes["mhlo.sharding"] = ir.StringAttr.get("{replicated}")
+                    else:
+                        slot.attributes["sdy.sharding"] = shardy.replicated(len(value.shape))
+            functions.write_back(main, key, slots)
 
 
 def _has_unknown_sizes(module: ir.Module) -> bool:

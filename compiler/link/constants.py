@@ -78,10 +78,7 @@ def _symbols(operation: Any) -> list[str]:
     if operation.name == "stablehlo.constant":  # Old bindings raise on reading a complex value.
         return []
     found = [operation.attributes[name] for name in operation.attributes]
-    items = [
-        item for each in found for item in (each if isinstance(each, ir.ArrayAttr) else [each])
-    ]
-    return [item.value for item in items if isinstance(item, ir.FlatSymbolRefAttr)]
+    return [name for attribute in found for name in functions.symbols(attribute)]
 
 
 def _function_around(operation: Any) -> str | None:
