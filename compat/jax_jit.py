@@ -116,11 +116,6 @@ def mutates_references(lowered: Any) -> bool:
     return lowered._lowering.compile_args.get("mut") is not None
 
 
-def is_reference(abstract: Any) -> bool:
-    """Whether an abstract value has a shape and yet is no array's: it is a `jax.Ref`'s."""
-    return not isinstance(abstract, core.ShapedArray)
-
-
 def is_token(abstract: Any) -> bool:
     """Whether an abstract value is that of `lax.create_token`."""
     return abstract is core.abstract_token

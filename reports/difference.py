@@ -51,7 +51,7 @@ def compare(old: Study, new: Study) -> list[Change]:
     Variants are paired by name, else by chip. Bundles of one variant each are always compared.
     """
     changes: list[Change] = []
-    variants = _pair(old.variants, new.variants, _name, _chips)
+    variants = _pair(old.variants, new.variants, lambda v: v.name, _chips)
     if len(old.variants) == len(new.variants) == 1:
         variants = [(old.variants[0], new.variants[0])]
     for before, after in variants:
@@ -59,7 +59,8 @@ def compare(old: Study, new: Study) -> list[Change]:
         if before is None or after is None:
             changes.append(Change(target, "", "variant", "", *_presence(before, after)))
             continue
-        for was, now in _pair(before.calls, after.calls, _label, _inputs, lambda c: c.entry):
+        calls = _pair(before.calls, after.calls, lambda c: c.label, _inputs, lambda c: c.entry)
+        for was, now in calls:
             label = _both(side.label for side in (was, now) if side)
             if was is None or now is None:
                 changes.append(Change(target, label, "signature", "", *_presence(was, now)))
@@ -182,16 +183,8 @@ def _pair(
     return [*pairs, *((item, None) for item in old), *((None, item) for item in new)]
 
 
-def _name(variant: VariantReport) -> str:
-    return variant.name
-
-
 def _chips(variant: VariantReport) -> list[str]:
     return [needed.chip for needed in variant.requirements]
-
-
-def _label(call: CallReport) -> str:
-    return call.label
 
 
 def _inputs(call: CallReport) -> object:

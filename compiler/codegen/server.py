@@ -8,6 +8,7 @@ how the worker ended and cleans up after it, or kills it if the caller hangs up 
 
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import resource
@@ -34,12 +35,7 @@ def serve(control: socket.socket) -> None:
     worker.warm(platform)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 4)[1]:
-
-        def guard(descriptors: list[int] = descriptors) -> None:
-            control.close()
-            _guard(*descriptors)
-
-        _fork(guard)
+        _fork(functools.partial(_guard, control, *descriptors))
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -58,8 +54,9 @@ def _fork(body: Callable[[], None]) -> int:
         os._exit(status)
 
 
-def _guard(channel: int, request: int, reply: int, log: int) -> None:
+def _guard(control: socket.socket, channel: int, request: int, reply: int, log: int) -> None:
     """Runs one worker, and writes its exit code to `channel`."""
+    control.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for descriptor in channel, request, reply, log:
         os.set_inheritable(descriptor, False)

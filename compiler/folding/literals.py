@@ -1,6 +1,5 @@
 """Reads a constant's value, so that blocks which differ only in it can take it as an operand."""
 
-import functools
 import re
 from typing import Any
 
@@ -15,12 +14,7 @@ _PASSED = re.compile(r"bf16|f(16|32|64)|i1|u?i(8|16|32|64)")
 
 def can_pass(type_: ir.Type) -> bool:
     """Whether `to_numpy` reads constants of this type."""
-    return _is_passed(str(getattr(type_, "element_type", "")))
-
-
-@functools.cache
-def _is_passed(element: str) -> bool:
-    return bool(_PASSED.fullmatch(element))
+    return bool(_PASSED.fullmatch(str(getattr(type_, "element_type", ""))))
 
 
 def to_numpy(attribute: Any) -> np.ndarray[Any, Any]:

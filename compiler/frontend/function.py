@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax.sharding import AbstractMesh, NamedSharding
 
-from prejit.compat import jax_jit, messages
+from prejit.compat import jax_jaxprs, jax_jit, messages
 from prejit.compiler.frontend import (
     backend_override,
     filtering,
@@ -358,7 +358,7 @@ def _read_leaf(path: str, leaf: Any, spec: Any, donated: bool) -> ArgumentLeaf:
             f"argument {path} is a {type(leaf).__name__} that JAX cannot take as an array. Pass an "
             "array or a jax.ShapeDtypeStruct, or list the argument in static_argnums."
         ) from None
-    if jax_jit.is_reference(abstract):
+    if not jax_jaxprs.is_array_type(abstract):
         raise ProgramError(
             f"argument {path} is a jax.Ref, and a bundle changes nothing in place. Take its value "
             "as a donated argument, and return the new one."

@@ -2,12 +2,13 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from prejit.compiler.config import CompilationConfig
-from prejit.compiler.frontend.lowering import Lowering, Piece
+from prejit.compiler.frontend.lowering import Lowering
 from prejit.compiler.frontend.lowering import ProgramError as ProgramError
 from prejit.compiler.target import Target
 
@@ -33,8 +34,7 @@ class Program(abc.ABC):
         assert device.target is not None  # The config's own devices are canonical.
         lowering = self.lower(device.target)
         (piece,) = lowering.pieces
-        moved = Piece(piece.module, piece.target, piece.operands, device.index)
-        return Lowering(lowering.signature, (moved,), lowering.outputs, lowering.constants)
+        return replace(lowering, pieces=(replace(piece, first_device=device.index),))
 
     @staticmethod
     def from_jax(

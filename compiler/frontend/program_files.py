@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 from collections.abc import Mapping
@@ -53,8 +54,6 @@ def load_programs(
 
 
 def _takes_nothing(function: Any) -> bool:
-    import inspect
-
     try:
         inspect.signature(function).bind()
     except (TypeError, ValueError):
