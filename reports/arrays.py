@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"([0-9]+)")
 
 
 @dataclass(frozen=True)
-class Place:
+class DeviceSet:
     """Some devices of one target, by their positions in it."""
 
     target: str
@@ -68,9 +68,9 @@ class PlacedArray:
         return self.final or self.declared
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> DeviceSet | None:
         """The devices that hold it, in the order of the sharding's numbers."""
-        return Place(self.site.target, self.site.devices) if self.site else None
+        return DeviceSet(self.site.target, self.site.devices) if self.site else None
 
     @property
     def is_resharded(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from prejit.reports import units
-from prejit.reports.arrays import Place, shard_bytes
+from prejit.reports.arrays import DeviceSet, shard_bytes
 from prejit.runtime.format.records import Analysis, Buffer, Memory, Plan
 from prejit.runtime.format.schedule import Schedule, stage_devices
 
@@ -36,7 +36,7 @@ class Usage:
         largest: The largest buffers at that time, largest first.
     """
 
-    place: Place
+    place: DeviceSet
     capacity: int | None
     stage: int
     kernel: Memory
@@ -99,7 +99,7 @@ def measure(
         capacities: The memory of one device, by target.
     """
     places = [
-        Place(kernel.target, stage_devices(kernel, stage))
+        DeviceSet(kernel.target, stage_devices(kernel, stage))
         for stage in plan.stages
         for kernel in [plan.kernels[stage.kernel]]
     ]
@@ -108,7 +108,7 @@ def measure(
         sizes = {
             index: shard_bytes(copy.site.port)
             for index, copy in enumerate(schedule.copies)
-            if _has(Place(copy.site.target, copy.site.devices), place)
+            if _has(DeviceSet(copy.site.target, copy.site.devices), place)
             and not _is_host_memory(copy.site.port.memory, capacities[place.target])
         }
         peaks = {
@@ -135,7 +135,7 @@ def measure(
     return tuple(usages)
 
 
-def _alike(places: Sequence[Place]) -> list[Place]:
+def _alike(places: Sequence[DeviceSet]) -> list[DeviceSet]:
     """Splits the devices into sets that take part in the same stages."""
     memberships: dict[tuple[str, int], list[int]] = collections.defaultdict(list)
     for number, place in enumerate(dict.fromkeys(places)):
@@ -144,10 +144,10 @@ def _alike(places: Sequence[Place]) -> list[Place]:
     sets: dict[tuple[str, tuple[int, ...]], list[int]] = collections.defaultdict(list)
     for (target, device), numbers in sorted(memberships.items()):
         sets[target, tuple(numbers)].append(device)
-    return [Place(target, tuple(devices)) for (target, _), devices in sets.items()]
+    return [DeviceSet(target, tuple(devices)) for (target, _), devices in sets.items()]
 
 
-def _has(outer: Place, alike: Place) -> bool:
+def _has(outer: DeviceSet, alike: DeviceSet) -> bool:
     return outer.target == alike.target and alike.devices[0] in outer.devices
 
 

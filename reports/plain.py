@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from prejit.reports.arrays import Place, PlacedArray, meshes
+from prejit.reports.arrays import DeviceSet, PlacedArray, meshes
 from prejit.reports.memory import Usage
 from prejit.reports.study import CallReport, Study
 
@@ -69,5 +69,5 @@ def _usage(usage: Usage) -> dict[str, Any]:
     }
 
 
-def _place(place: Place) -> dict[str, Any]:
+def _place(place: DeviceSet) -> dict[str, Any]:
     return {"target": place.target, "devices": place.devices}

@@ -9,7 +9,7 @@ from prejit.compiler.config import CompilationConfig
 from prejit.compiler.target import Target, catalogue
 from prejit.errors import UsageError
 from prejit.reports import memory, units
-from prejit.reports.arrays import Place, PlacedArray, whole_bytes
+from prejit.reports.arrays import DeviceSet, PlacedArray, whole_bytes
 from prejit.reports.memory import Usage
 from prejit.runtime import platforms
 from prejit.runtime.format import records
@@ -26,7 +26,7 @@ class StageReport:
     """One run of a kernel, numbered as in its plan. `flops` is for one device."""
 
     kernel: int
-    place: Place
+    place: DeviceSet
     code: int
     flops: int
     collectives: tuple[Collective, ...]
@@ -39,8 +39,8 @@ class TransferReport:
     stage: int
     type: str
     size: int
-    source: Place
-    destination: Place
+    source: DeviceSet
+    destination: DeviceSet
 
 
 @dataclass(frozen=True)
@@ -244,7 +244,7 @@ def _call(
     stages = []
     for stage in plan.stages:
         kernel, analysis = plan.kernels[stage.kernel], report.kernels[stage.kernel]
-        place = Place(kernel.target, stage_devices(kernel, stage))
+        place = DeviceSet(kernel.target, stage_devices(kernel, stage))
         code = bundle.size(kernel.code)
         stages.append(StageReport(stage.kernel, place, code, analysis.flops, analysis.collectives))
     transfers = []
@@ -252,7 +252,7 @@ def _call(
         for source, destination in step.transfers:
             start, end = order.copies[source].site, order.copies[destination].site
             kind = start.port.dtype + units.shape(start.port.shape)
-            places = (Place(site.target, site.devices) for site in (start, end))
+            places = (DeviceSet(site.target, site.devices) for site in (start, end))
             transfers.append(TransferReport(number, kind, whole_bytes(start.port), *places))
     chips = {r.target: catalogue.find(r.platform, r.chip) for r in variant.requirements}
     capacities = {target: chip.memory if chip else None for target, chip in chips.items()}

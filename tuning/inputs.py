@@ -77,7 +77,7 @@ def match(leaves: Sequence[Leaf], inputs: Sequence[Input]) -> tuple[list[Input],
     Raises:
         ArgumentError: A leaf has no input or two, or a key could mean several leaves.
     """
-    index = _Index(leaves)
+    index = _LeafIndex(leaves)
     chosen: dict[int, Input] = {}
     unused = []
     for given in inputs:
@@ -124,7 +124,7 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(names[:_LISTED]) + more
 
 
-class _Index:
+class _LeafIndex:
     """Finds leaves by a key: as their path, as any spelling of it, by position, or by its tail."""
 
     def __init__(self, leaves: Sequence[Leaf]) -> None:

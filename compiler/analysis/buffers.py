@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator
 
 from prejit.compiler.analysis import loops
-from prejit.compiler.analysis.hlo import Array, Instruction, Module, arrays
+from prejit.compiler.analysis.hlo import ArrayType, HloModule, Instruction, arrays
 from prejit.runtime.format.records import Buffer
 
 _KEPT = 10
@@ -15,12 +15,12 @@ _BORROWERS = ("call", "call-done", "conditional", "get-tuple-element", "paramete
 _IN_PLACE = ("add-dependency", "bitcast", "dynamic-update-slice", "opt-barrier", "while")
 
 
-def largest(module: Module) -> tuple[Buffer, ...]:
+def largest(module: HloModule) -> tuple[Buffer, ...]:
     """The largest arguments, results and temporaries. Memory reused in place counts once."""
     return tuple(heapq.nlargest(_KEPT, _buffers(module), key=lambda buffer: buffer.size))
 
 
-def _buffers(module: Module) -> Iterator[Buffer]:
+def _buffers(module: HloModule) -> Iterator[Buffer]:
     entry = module.entry
     for position, array in enumerate(a for p in entry.parameters for a in arrays(p.type)):
         yield Buffer(array.padded_size, str(array), "argument", position)
@@ -40,7 +40,7 @@ def _buffers(module: Module) -> Iterator[Buffer]:
         yield Buffer(array.padded_size, str(array), "temporary", origin=maker.nearest_origin())
 
 
-def _defined(instruction: Instruction) -> Iterator[tuple[int, Array]]:
+def _defined(instruction: Instruction) -> Iterator[tuple[int, ArrayType]]:
     """The arrays that an instruction needs new memory for. An asynchronous pair's are its end's."""
     opcode = instruction.opcode
     if opcode not in _BORROWERS and not opcode.endswith(("-start", "-update")):

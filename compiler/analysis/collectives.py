@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 
 from prejit.compiler.analysis import loops
-from prejit.compiler.analysis.hlo import Array, Instruction, Module, arrays, numbers
+from prejit.compiler.analysis.hlo import ArrayType, HloModule, Instruction, arrays, numbers
 from prejit.runtime.format.records import COLLECTIVES, Collective
 
 _ACROSS_SLICES = r'_xla_megascale_transfer_type="(\w+)"'
 _MEETING = r'_xla_host_transfer_rendezvous="([^"]*)"'
 
 
-def find(module: Module, devices: int, slices: int = 1) -> tuple[Collective, ...]:
+def find(module: HloModule, devices: int, slices: int = 1) -> tuple[Collective, ...]:
     """Each collective of a module once, in the order in which they start."""
     sent = {each.find(_MEETING): each for each in module.instructions() if each.opcode == "send"}
     found = []
@@ -72,7 +72,7 @@ def _describe(operation: Instruction, host: Instruction, runs: int, devices: int
     )
 
 
-def _spell(results: list[Array]) -> str:
+def _spell(results: list[ArrayType]) -> str:
     return str(results[0]) if len(results) == 1 else f"({', '.join(map(str, results))})"
 
 

@@ -8,7 +8,7 @@ import math
 import re
 
 from prejit.compiler.analysis import loops
-from prejit.compiler.analysis.hlo import Array, Computation, Instruction, arrays, numbers
+from prejit.compiler.analysis.hlo import ArrayType, Computation, Instruction, arrays, numbers
 
 _ELEMENTWISE = re.compile(
     "abs|add|and|ceil|clamp|compare|convert|divide|floor|maximum|minimum|multiply|negate|not|or"
@@ -75,7 +75,9 @@ def _matmul(instruction: Instruction, contracted: str) -> int:
     return 2 * _result(instruction).count * depth
 
 
-def _convolution(instruction: Instruction, image: Array, kernel: Array, result: Array) -> int:
+def _convolution(
+    instruction: Instruction, image: ArrayType, kernel: ArrayType, result: ArrayType
+) -> int:
     """Leaves out padding and holes, which a TPU uses to write a batched matmul as a convolution."""
     of_image, of_kernel, of_result = re.split("_|->", instruction.find(r"dim_labels=([\w?>-]+)"))
     total = 2 * kernel.shape[of_kernel.index("i")]
@@ -110,12 +112,12 @@ def _window(instruction: Instruction, name: str) -> str:
     return instruction.find(rf"window=\{{[^}}]*\b{name}=([^ }}]+)")
 
 
-def _result(instruction: Instruction) -> Array:
+def _result(instruction: Instruction) -> ArrayType:
     kind = instruction.type
     if instruction.opcode != instruction.operation and isinstance(kind, tuple):
         kind = kind[1]  # It holds the operands, then the results.
     return arrays(kind)[0]
 
 
-def _operands(instruction: Instruction) -> list[Array]:
+def _operands(instruction: Instruction) -> list[ArrayType]:
     return [array for operand in instruction.operands for array in arrays(operand.type)]

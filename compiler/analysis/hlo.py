@@ -22,7 +22,7 @@ _KINDS = {"f": "float", "s": "int", "u": "uint", "c": "complex"}
 
 
 @dataclass(frozen=True)
-class Array:
+class ArrayType:
     """The type of an array: `f32`, its dimensions, and what stands in its layout's braces."""
 
     element: str
@@ -64,12 +64,12 @@ class Array:
         return f"{dtype}[{','.join(map(str, self.shape))}]"
 
 
-Type = Array | tuple["Type", ...]
+Type = ArrayType | tuple["Type", ...]
 
 
-def arrays(kind: Type) -> list[Array]:
+def arrays(kind: Type) -> list[ArrayType]:
     """The arrays of a type, with tuples flattened."""
-    return [kind] if isinstance(kind, Array) else [a for part in kind for a in arrays(part)]
+    return [kind] if isinstance(kind, ArrayType) else [a for part in kind for a in arrays(part)]
 
 
 def numbers(text: str) -> tuple[int, ...]:
@@ -150,7 +150,7 @@ class Computation:
 
 
 @dataclass(frozen=True)
-class Module:
+class HloModule:
     """A whole program. `aliases` has (parameter, result) for each pair that shares memory."""
 
     computations: tuple[Computation, ...]
@@ -163,7 +163,7 @@ class Module:
             yield from computation.instructions
 
 
-def parse(text: str) -> Module:
+def parse(text: str) -> HloModule:
     """Reads a module as XLA prints it, each computation after those that it calls."""
     lines = iter(text.split("\n"))
     aliasing = next(lines).partition("input_output_alias=")[2].partition(") }")[0]
@@ -177,7 +177,7 @@ def parse(text: str) -> Module:
         if header := _HEADER.match(line):
             computations[header[2]] = _read_computation(header[2], lines, computations)
             entry = header[2] if header[1] else entry
-    return Module(tuple(computations.values()), computations[entry], tuple(sorted(aliases)))
+    return HloModule(tuple(computations.values()), computations[entry], tuple(sorted(aliases)))
 
 
 def _read_computation(
@@ -224,8 +224,8 @@ def _read_type(line: str, at: int) -> tuple[Type, int]:
 
 
 @functools.cache
-def _array(element: str, shape: str, layout: str) -> Array:
-    return Array(element, numbers(shape), layout)
+def _array(element: str, shape: str, layout: str) -> ArrayType:
+    return ArrayType(element, numbers(shape), layout)
 
 
 def _match(pattern: re.Pattern[str], line: str, at: int) -> re.Match[str]:

@@ -99,7 +99,7 @@ class Backend(abc.ABC):
         """Compiles a module, which it may change, so that partition `i` runs on `devices[i]`."""
         return xla.compile_module(module, devices, settings)
 
-    def review(self, program: "hlo.Module", options: Options) -> Review:
+    def review(self, program: "hlo.HloModule", options: Options) -> Review:
         """Reads what was compiled with these options, which are those that `prepare` was given."""
         return Review()
 

@@ -109,7 +109,7 @@ def _generate(job: Job, backend: Backend) -> Binary:
     )
 
 
-def _is_brief(program: hlo.Module, analysis: Analysis) -> bool:
+def _is_brief(program: hlo.HloModule, analysis: Analysis) -> bool:
     """Whether a call surely takes less time than it would to hand it to another thread."""
     return (
         analysis.flops < _BRIEF_FLOPS

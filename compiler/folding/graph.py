@@ -102,7 +102,7 @@ def meshes(module: ir.Module) -> list[Any]:
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
+class _Statement:
     """An operation of a function, whose values are numbered from that function's parameters."""
 
     operation: ir.Operation
@@ -114,7 +114,7 @@ class _Step:
 class _Reader:
     def __init__(self, known: Kinds) -> None:
         self._kinds = known
-        self._functions: dict[str, list[_Step]] = {}
+        self._functions: dict[str, list[_Statement]] = {}
         self._active: set[str] = set()
         self._computed: dict[tuple[Any, ...], int] = {}
         main = known.functions["main"]
@@ -155,7 +155,7 @@ class _Reader:
         self._active.remove(name)
         return [values[at] for at in last.operands]
 
-    def _steps(self, function: ir.Operation) -> list[_Step]:
+    def _steps(self, function: ir.Operation) -> list[_Statement]:
         if len(function.regions[0].blocks) != 1:
             raise UnfoldableError("it has a function with no body, or with branches")
         block = function.regions[0].blocks[0]
@@ -169,7 +169,9 @@ class _Reader:
             elif name != "func.return" and not kinds.is_idle(operation):
                 reading = self._kinds.read(operation)
             operands = (*operation.operands, *(reading.captures if reading else ()))
-            steps.append(_Step(operation, [numbers[value] for value in operands], reading, callee))
+            steps.append(
+                _Statement(operation, [numbers[value] for value in operands], reading, callee)
+            )
             for result in operation.results:
                 numbers[result] = len(numbers)
         return steps

@@ -146,7 +146,7 @@ class _CudaBackend(Backend):
                 return xla.compile_module(module, *described(planner, *cudnn.PLANNING))
         return xla.compile_module(module, *described(""))
 
-    def review(self, program: "hlo.Module", options: Options) -> Review:
+    def review(self, program: "hlo.HloModule", options: Options) -> Review:
         live = dict(options)[LIVE_OPTION]
         libraries, features = {"cudart"}, set()
         for each in program.instructions():

@@ -52,7 +52,7 @@ def isolate(convolution: Any) -> None:
     result.replace_all_uses_except(barrier.result, barrier)
 
 
-def warning(program: "hlo.Module", remedy: str) -> tuple[str, ...]:
+def warning(program: "hlo.HloModule", remedy: str) -> tuple[str, ...]:
     """Names the convolutions that became loops, and why. `remedy` is what always helps."""
     planned = {
         inner
