@@ -22,7 +22,7 @@ def to_jax(sharding: Sharding, devices: Sequence[Any] | None) -> jax.sharding.Sh
     if mesh is None or spec is None:
         order: Sequence[int] = sharding.tile_assignment()
         if len(order) == 1:
-            return _on_one_device(devices[order[0]])
+            return jax.sharding.make_single_device_sharding(devices[order[0]])
         # Make a mesh with an axis for each split dimension, which can express any tiling.
         spec = tuple((f"dim{i}",) if n > 1 else () for i, n in enumerate(sharding.tiles))
         axes = tuple((f"dim{i}", n) for i, n in enumerate(sharding.tiles) if n > 1)
@@ -53,11 +53,6 @@ def from_jax(sharding: Any, rank: int, devices: Sequence[Any] | None) -> Shardin
             return result
         own = list(indices)
     return _renumber(result, own, _flatten(devices))
-
-
-def _on_one_device(device: Any) -> jax.sharding.Sharding:
-    make = getattr(jax.sharding, "make_single_device_sharding", None)
-    return make(device) if make else jax.sharding.SingleDeviceSharding(device)
 
 
 def _flatten(devices: Sequence[Any]) -> list[Any]:
