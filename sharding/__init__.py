@@ -15,11 +15,5 @@ if TYPE_CHECKING:
 __all__ = ["Collection", "Mesh", "ModuleError", "Sharding", "ShardingError", "Value", "collect"]
 
 __getattr__, __dir__ = lazy_exports(
-    __name__,
-    {
-        "Collection": "collection",
-        "Value": "collection",
-        "collect": "collection",
-        "ModuleError": "collection",
-    },
+    __name__, dict.fromkeys(("Collection", "Value", "collect", "ModuleError"), "collection")
 )

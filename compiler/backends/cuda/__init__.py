@@ -219,25 +219,27 @@ def _loaded_cudnn() -> str:
 
 def _check_for_cudnn(module: ir.Module) -> list[ir.Operation]:
     """Returns a module's convolutions, and refuses cuDNN's attention."""
-    found: dict[str, list[ir.Operation]] = {"convolution": [], "attention": []}
+    convolutions: list[ir.Operation] = []
+    attentions: list[ir.Operation] = []
 
     def visit(operation: Any) -> ir.WalkResult:
         if operation.name == "stablehlo.convolution":
-            found["convolution"].append(operation)
+            convolutions.append(operation)
         elif operation.name == "stablehlo.custom_call":
             called = operation.attributes["call_target_name"].value
-            found["attention"] += [operation] * called.startswith(cudnn.ATTENTION)
+            if called.startswith(cudnn.ATTENTION):
+                attentions.append(operation)
         return ir.WalkResult.ADVANCE
 
     module.operation.walk(visit)
-    if found["attention"]:
-        origin = re.findall(r"\bop\d+\b", str(found["attention"][0].location))
+    if attentions:
+        origin = re.findall(r"\bop\d+\b", str(attentions[0].location))
         raise UsageError(
             f"{''.join(origin[:1])}: this cuDNN operation needs a device, since cuDNN loads the "
             "kernel of its attention as it compiles it. Use "
             f'jax.nn.dot_product_attention(..., implementation="xla"), or {_GO_LIVE}.'
         )
-    return found["convolution"]
+    return convolutions
 
 
 BACKEND = _CudaBackend()
