@@ -12,7 +12,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from prejit.sharding.spec import Mesh, Sharding, ShardingError
 
 
-def to_jax(sharding: Sharding, devices: Sequence[Any] | None) -> jax.sharding.Sharding:
+def to_jax(sharding: Sharding, devices: Sequence[Any] | None) -> Any:
     """See `Sharding.to_jax`."""
     count = sharding.device_count
     devices = jax.devices()[:count] if devices is None else _flatten(devices)

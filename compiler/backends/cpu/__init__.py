@@ -76,7 +76,7 @@ class _CpuBackend(Backend):
         return message
 
     def strip(self, code: bytes, options: Options, flops: int) -> bytes:
-        """What the loader of an untested jaxlib needs is not known."""
+        """Strips nothing on an untested jaxlib, since what its loader needs is not known."""
         if not dict(options).get(STRIP_OPTION) or not releases.is_tested():
             return code
         result = schemas.cpu_executable(code)

@@ -65,7 +65,7 @@ class _CudaBackend(Backend):
         return cuda.compiler, "nvidia-nvvm", cuda.library("cudnn").wheel
 
     def fingerprint(self, target: Target) -> str:
-        """A system's toolkit is no distribution."""
+        """Adds the release of `ptxas`, since a system's toolkit is no distribution."""
         return f"{super().fingerprint(target)} {toolkit.compiler_release(installed_cuda())}"
 
     def missing(self) -> str | None:
