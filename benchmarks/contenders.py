@@ -70,7 +70,7 @@ class Jit(Contender):
         """See `Contender`."""
         import jax
 
-        self.arguments = jax.device_put(self.arguments, jax.devices()[0])
+        self.arguments = jax.device_put(self.arguments)  # Naming a device would compile again.
 
 
 class Cached(Jit):

@@ -104,12 +104,10 @@ class Harness:
     def steady(self, running: Mapping[str, "Running"], seconds: float) -> dict[str, list[float]]:
         """The seconds of a call, from short batches that the processes run in turn."""
         trials = {name: process.batch for name, process in running.items()}
-        slow = {}
-        for name, batch in trials.items():  # The first calls take slow paths.
-            if (once := batch()) > _SLOW_CALL:
-                slow[name] = [once]
-            else:
-                batch()
+        for batch in trials.values():  # The first calls take slow paths, and may compile.
+            batch()
+        second = {name: batch() for name, batch in trials.items()}
+        slow = {name: [seconds] for name, seconds in second.items() if seconds > _SLOW_CALL}
         quick = {name: batch for name, batch in trials.items() if name not in slow}
         samples = self.interleave(quick, least=3, most=200, seconds=seconds) | slow
         return {name: samples[name] for name in trials}
