@@ -99,7 +99,9 @@ def file_of(module):
 @pytest.mark.parametrize("library", WHEELS)
 def test_library_holds_all_that_it_imports(library):
     closure = CLOSURES[library]
-    packages = sys.stdlib_module_names | {IMPORT_NAMES.get(name, name) for name in closure["wheels"]}
+    packages = sys.stdlib_module_names | {
+        IMPORT_NAMES.get(name, name) for name in closure["wheels"]
+    }
     missing = [
         f"{file} imports {module}"
         for file in set(closure["files"]) - FOR_JAX_USERS
