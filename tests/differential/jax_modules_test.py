@@ -14,6 +14,7 @@ FACTORIZATIONS = ("cpu_eig", "cpu_svd", "cpu_schur")
 
 
 def run_in_xla(data):
+    jax.jit(jax.numpy.linalg.eigvals).lower(np.eye(2))  # Lowering is what loads jaxlib's LAPACK.
     device, options = jax.devices()[0], jax.extend.backend.get_compile_options(1, 1)
     executable = device.client.compile_and_load(data["mlir_module_serialized"], [device], options)
     with jax.enable_x64(True):

@@ -1,6 +1,5 @@
 """Fourier transforms, as one call of c/fft.c for each axis."""
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -70,7 +69,7 @@ def padded_length(length: int) -> int:
     if _is_smooth(length, _LARGEST_RADIX):
         return length
     least = 2 * length - 1
-    odd_parts = (3**a * 5**b for a, b in itertools.product(range(3), range(2)))
+    odd_parts = 1, 3, 5, 9, 15, 45
     return min(odd << ((least - 1) // odd).bit_length() for odd in odd_parts)
 
 
