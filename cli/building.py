@@ -74,13 +74,18 @@ def programs(sources: Sequence[str], values: flags.FlagValues) -> list[Any]:
         if not (name and number.isascii() and number.isdecimal()):
             raise UsageError(f"--size={flag} is not NAME=NUMBER.")
         sizes[name] = int(number)
-    for source in sources:
-        for path in (source, source.rpartition(":")[0]):
-            if os.path.exists(path) and os.path.realpath(path) == os.path.realpath(values.output):
-                raise UsageError(f"--output would overwrite the source {path}. Name another file.")
+    protect(sources, "--output", values.output)
     return [
         each for source in sources for each in load_programs(source, values.entry, sizes or None)
     ]
+
+
+def protect(sources: Sequence[str], flag: str, written: str) -> None:
+    """Refuses a flag that names one of the sources as a file to write."""
+    for source in sources:
+        for path in (source, source.rpartition(":")[0]):
+            if os.path.exists(path) and os.path.realpath(path) == os.path.realpath(written):
+                raise UsageError(f"{flag} would overwrite the source {path}. Name another file.")
 
 
 def write(make: Callable[[], Any], values: flags.FlagValues) -> int:

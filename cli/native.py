@@ -28,6 +28,8 @@ def define_flags(values: flags.FlagValues) -> None:
 def run(operands: list[str], values: flags.FlagValues) -> int:
     """Runs the command."""
     building.check_usage(operands, values, USAGE)
+    if values.header:
+        building.protect(operands, "--header", values.header)
     from prejit.compiler.native.build import build_native
 
     files = [each for each in operands if zipfile.is_zipfile(each)]

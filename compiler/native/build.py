@@ -32,7 +32,9 @@ from prejit.runtime.native.elf import seal
 _FILE = re.compile(r"(?:lib)?(.*)\.(a|so)(?:(?<=so)(?:\.\d+)+)?", re.DOTALL)
 _PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 # With these, an exported name would be one of prejit's own or of the C library's.
-_TAKEN = re.compile(r"prejit(_.*)?|shm|sem|mq|iconv|fts|fts64|clnt|rpc|aio|re", re.DOTALL)
+_TAKEN = re.compile(
+    r"prejit(_.*)?|shm|sem|mq|iconv|fts|fts64|aio|argp|gai|pidfd|clnt|rpc|re", re.DOTALL
+)
 
 
 class NativeLibrary(NamedTuple):
@@ -81,7 +83,7 @@ def build_native(
     """
     path, prefix, is_shared = _name(output, prefix)
     header = path.with_name(f"{prefix}.h") if header is None else Path(path_text(header))
-    if header.resolve() == path.resolve():
+    if os.path.realpath(header) == os.path.realpath(path):
         raise UsageError(f"The header and the library are both {path}. Name another header.")
     generator = lowering.Generator(**settings)
     listed, lowered = lowering.read_inputs(programs)
@@ -100,12 +102,16 @@ def build_native(
                 f"Cannot build {path}: {error}. Check the free space in {tempfile.gettempdir()}, "
                 "or set TMPDIR to another folder."
             ) from error
-        with write_atomically(header) as declarations, write_atomically(path) as library:
-            declarations.write(texts.pop(f"{prefix}.h").encode())
+        files = {header: texts.pop(f"{prefix}.h")}
+        if sources is not None:
+            files = {Path(path_text(sources), name): text for name, text in texts.items()} | files
+        # If any write fails, the earlier library and the earlier header must both remain.
+        with write_atomically(path) as library:
             library.write(seal(built.read_bytes()) if is_shared else built.read_bytes())
-    for name, text in texts.items() if sources is not None else ():
-        with write_atomically(os.path.join(path_text(sources or "."), name)) as source:
-            source.write(text.encode())
+            library.flush()
+            for place, text in files.items():
+                with write_atomically(place) as file:
+                    file.write(text.encode())
     return NativeLibrary(path, header, prefix, tuple(level.name for level in levels))
 
 
@@ -116,7 +122,11 @@ def _thread_count(jobs: object) -> int:
 def _name(output: StrPath | None, prefix: str | None) -> tuple[Path, str, bool]:
     """The library's path and its prefix, and whether it is shared."""
     path = Path(path_text("" if output is None else output))
-    if not (parts := _FILE.fullmatch(path.name)) or path.is_dir():
+    try:
+        is_folder = path.is_dir()
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}. Name another output.") from None
+    if not (parts := _FILE.fullmatch(path.name)) or is_folder:
         raise UsageError(
             f"The output is {output and str(output)!r}. Name a file that ends in .so for a shared "
             "library or .a for a static one, such as libmodel.so."

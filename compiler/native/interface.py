@@ -122,8 +122,9 @@ def tables(constants: str, listed: Sequence[Call], levels: Sequence[Level], desc
     """The C that defines `prejit_this_library` and `description`."""
     shapes: dict[tuple[int, ...], str] = {}
 
-    def leaves(call: Call) -> Iterator[str]:
-        yield f"static const prejit_leaf leaves_{call.name}[] = {{"
+    # The tables' names have no underscore, so that no exported name can be the same.
+    def leaves(at: int, call: Call) -> Iterator[str]:
+        yield f"static const prejit_leaf leaves{at}[] = {{"
         for each in (*call.arguments, *call.results):
             shape = shapes.setdefault(each.shape, f"shape{len(shapes)}")
             dtype = syntax.braces((each.dtype.code, each.dtype.bits, 1))
@@ -139,11 +140,11 @@ def tables(constants: str, listed: Sequence[Call], levels: Sequence[Level], desc
             yield f"    {syntax.braces(fields)},"
         yield "};\n" if call.arguments or call.results else "    {0}};\n"
 
-    def signature(call: Call) -> str:
+    def signature(at: int, call: Call) -> str:
         counts = len(call.arguments), len(call.results)
-        return syntax.braces((syntax.string(call.signature.entry), *counts, f"leaves_{call.name}"))
+        return syntax.braces((syntax.string(call.signature.entry), *counts, f"leaves{at}"))
 
-    all_leaves = [line for call in listed for line in leaves(call)]
+    all_leaves = [line for at, call in enumerate(listed) for line in leaves(at, call)]
     symbols = list(map(level_symbol, range(len(levels))))
     entries = ", ".join(dict.fromkeys(call.signature.entry for call in listed))
     unsupported = (
@@ -155,7 +156,7 @@ def tables(constants: str, listed: Sequence[Call], levels: Sequence[Level], desc
         "",
         *all_leaves,
         "static const prejit_signature signatures[] = {",
-        *(f"    {signature(call)}," for call in listed),
+        *(f"    {signature(at, call)}," for at, call in enumerate(listed)),
         "};\n",
         f"extern const char {constants}[];",
         f"extern const prejit_level {', '.join(symbols)};\n",

@@ -80,7 +80,7 @@ def choose_targets(targets: Targets, lowered: Sequence[Object]) -> list[Target]:
     several = isinstance(targets, Iterable) and not isinstance(targets, str)
     named: list[Any] = [] if targets is None else list(targets) if several else [targets]  # type: ignore[arg-type]
     if not named and lowered:
-        named = [*filter(_is_one_cpu, lowered[0].targets)] or [*lowered[0].targets]
+        named = [*filter(_is_one_cpu, lowered[0].targets)]
     configs = list(map(CompilationConfig.parse, named or ["cpu:native"]))
     for config in configs:
         if not _is_one_cpu(config):

@@ -40,7 +40,7 @@ class Library:
                 self._load(file)
         except OSError as error:
             raise FileError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-        if self.description.get("lapack") and "PREJIT_LAPACK" not in os.environ:
+        if self.description.get("lapack") and not os.environ.get("PREJIT_LAPACK"):
             _load_lapack()
         self._idle.append(self._open_session())
         self.target: str = self._function("target", ctypes.c_char_p)(self._idle[0]).decode()
