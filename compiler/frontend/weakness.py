@@ -31,7 +31,7 @@ class Weakness(NamedTuple):
     """What weak types change.
 
     Attributes:
-        strict: The inputs for which the other weakness gives other dtypes.
+        strict: The inputs for which the other weakness gives other dtypes or constants.
         weak_with: For each output, the inputs that must all be weak for it to be. If there are
             none, its weakness never changes.
     """
@@ -52,6 +52,7 @@ def analyse(types: Sequence[jax.ShapeDtypeStruct], jaxpr: Any, retrace: Retrace)
     weak = [n for n, each in enumerate(types) if each.weak_type]
     typed = [n for n, each in enumerate(types) if not each.weak_type and each.dtype in usual]
     expected = _outline(jaxpr) if weak or typed else []
+    constants = _constants(jaxpr) if weak or typed else set()
 
     @functools.cache
     def equivalent(flipped: frozenset[int]) -> Any:
@@ -60,7 +61,8 @@ def analyse(types: Sequence[jax.ShapeDtypeStruct], jaxpr: Any, retrace: Retrace)
             other = retrace(flipped) if flipped else jaxpr
         except Exception:  # Then `jax.jit` has no answer for such a call either.
             return None
-        return other if other is jaxpr or _outline(other) == expected else None
+        is_same = other is jaxpr or (_outline(other) == expected and _constants(other) == constants)
+        return other if is_same else None
 
     # A weak input that has yielded to a narrower dtype shows in the trace.
     met = {dtype for _, dtypes in expected for dtype in dtypes if isinstance(dtype, np.dtype)}
@@ -171,6 +173,24 @@ def _outline(jaxpr: Any) -> list[tuple[str, list[Any]]]:
     """The operations and their dtypes, without the conversions that only change a weakness."""
     ends = [getattr(value.aval, "dtype", None) for value in (*jaxpr.invars, *jaxpr.outvars)]
     return [("", ends), *_operations(jaxpr, {})]
+
+
+def _constants(jaxpr: Any) -> set[tuple[Any, bytes]]:
+    """The scalar constants. One can follow from a dtype that no operation has, as `finfo`'s do."""
+    found, seen, pending = set(), set(), [jaxpr]
+    for each in pending:
+        for value in (*each.outvars, *(v for equation in each.eqns for v in equation.invars)):
+            dtype = getattr(value.aval, "dtype", None)
+            is_literal = isinstance(value, jax.extend.core.Literal)
+            if is_literal and isinstance(dtype, np.dtype) and not value.aval.shape:
+                with np.errstate(all="ignore"):
+                    found.add((dtype, np.asarray(value.val).astype(dtype).tobytes()))
+        for equation in each.eqns:
+            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+                if id(inner) not in seen:
+                    seen.add(id(inner))
+                    pending.append(inner)
+    return found
 
 
 def _operations(jaxpr: Any, known: dict[int, list[Any]]) -> Iterator[tuple[str, list[Any]]]:

@@ -24,6 +24,13 @@ def is_doubtful(value: Any) -> bool:
     return not origins.is_library(type(value).__module__)
 
 
+def can_change(value: Any) -> bool:
+    """Whether a change in place to it is one that calls notice."""
+    return isinstance(value, list | dict | tuple) or (
+        is_doubtful(value) and not _is_immutable(value)
+    )
+
+
 def prover(value: Any) -> Callable[[Any], bool]:
     """A function that says whether its argument has the fingerprint that `value` has now."""
     stored = fingerprint(value)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from prejit.runtime.calls import nodes
 from prejit.runtime.calls.trees import Match, Pattern, Tree, Trees
 from prejit.runtime.errors import ArgumentError
 from prejit.runtime.format.signature import Node
@@ -109,7 +110,8 @@ class Parameters:
                 f"argument {at} is taken for {other}, because the static argument {static} is left "
                 f"out, but Python would take it for {static}. Pass {static} too."
             )
-            return call._replace(warning=warning, repeats=not isinstance(args[at], _NUMBERS))
+            has_numbers = any(isinstance(leaf, _NUMBERS) for leaf in nodes.flatten(args[at]))
+            return call._replace(warning=warning, repeats=not has_numbers)
         with contextlib.suppress(ArgumentError):
             read(self._dynamic)
             warning = (

@@ -41,10 +41,11 @@ class Replay:
     def __init__(self, source: str, objects: dict[str, Any]) -> None:
         self._source, self._objects = source, objects
 
-    @functools.cached_property
-    def call(self) -> Callable[[Sequence[Any], dict[str, Any]], Any]:
-        """Takes the positional and the keyword arguments, and returns the result or `MISS`."""
-        return types.FunctionType(_compiled(self._source), self._objects)
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Returns the result or `MISS`."""
+        # Not a `cached_property`, whose lock in Python 3.11 a fork could leave held.
+        self.call = types.FunctionType(_compiled(self._source), self._objects)  # type: ignore[method-assign]
+        return self.call(args, kwargs)
 
 
 @functools.lru_cache(maxsize=32)
@@ -91,6 +92,7 @@ class _Writer:
         inputs = [{leaf[:3] for leaf in rival.signature.inputs} for rival in rivals]
         self._in_every_rival = set.intersection(*inputs) if inputs else set()
         self._lines: list[str] = []
+        self._result_lines: list[str] = []
         self._objects: dict[str, Any] = {"MISS": MISS}
         self._numbers = itertools.count()
         self._passed: dict[int, str] = {}
@@ -104,7 +106,6 @@ class _Writer:
         names = self._unpack("args", len(args))
         names += [self._assign(f"kwargs[{self._name(key)}]") for key in sorted(kwargs)]
         self._visit_all(names, [*args, *map(kwargs.get, sorted(kwargs))], patterns)
-        checks, self._lines = self._lines, []
 
         # What the caller does not pass is bound, or a default. A donated default is copied anew.
         inputs = overload.signature.inputs
@@ -115,13 +116,18 @@ class _Writer:
             self._passed.get(n) or self._name(call.values[n]) for n in range(bound, len(inputs))
         ]
         repeat = overload.repeater(call.values, bound, overload.flipped_results(call.match.leaves))
-        self._lines.append(f"outputs = {self._name(repeat)}({', '.join(passed)})")
-        self._miss_if("outputs is None")
-        self._lines.append(f"return {self._build(overload.trees.results, result, outputs)}")
-
-        guarded = ["try:", *(f" {line}" for line in checks), "except Exception: return MISS"]
-        source = "\n ".join(["def replay(args, kwargs):", *guarded, *self._lines])
-        return Replay(source, self._objects)
+        built = self._build(overload.trees.results, result, outputs)
+        lines = [
+            "def replay(args, kwargs):",
+            "try:",
+            *(f" {line}" for line in self._lines),
+            "except Exception: return MISS",
+            f"outputs = {self._name(repeat)}({', '.join(passed)})",
+            "if outputs is None: return MISS",
+            *self._result_lines,
+            f"return {built}",
+        ]
+        return Replay("\n ".join(lines), self._objects)
 
     def _visit_all(self, names: Iterable[str], values: Iterable[Any], patterns: Any) -> None:
         for name, value, pattern in zip(
@@ -135,7 +141,7 @@ class _Writer:
         self._miss_if(f"type({name}) is not {self._name(cls)}")
         if isinstance(pattern, int):
             self._leaf(name, value, pattern)
-        elif (node := nodes.split(value)) is None:
+        elif (node := nodes.split(value) if pattern is not None else _split_static(value)) is None:
             self._static_leaf(name, value)
         elif cls is dict and pattern is not None and all(type(key) is str for key in value):
             self._miss_if(f"len({name}) != {len(value)}")
@@ -188,6 +194,7 @@ class _Writer:
                 raise _UnrepeatableError
             return f"outputs[{tree.leaves.start}]"
         if tree.node.kind in ("static", "none"):
+            self._check_unchanged(value)
             return self._name(value)
         cls, node = type(value), nodes.split(value)
         if node is None or len(node[0]) != len(tree.children):
@@ -195,11 +202,28 @@ class _Writer:
         items = [self._build(*pair, outputs) for pair in zip(tree.children, node[0], strict=True)]
         if cls is dict:
             pairs = (f"{self._name(key)}: {item}" for key, item in zip(node[1], items, strict=True))
-            return self._assign(f"{{{', '.join(pairs)}}}")
+            return self._make(f"{{{', '.join(pairs)}}}")
         listed = "".join(f"{item}, " for item in items)
         if cls in (tuple, list):
-            return self._assign(f"({listed})" if cls is tuple else f"[{listed}]")
-        return self._assign(f"{self._name(nodes.joiner(cls, node[1], len(items)))}([{listed}])")
+            return self._make(f"({listed})" if cls is tuple else f"[{listed}]")
+        self._check_unchanged(node[1])
+        return self._make(f"{self._name(nodes.joiner(cls, node[1], len(items)))}([{listed}])")
+
+    def _check_unchanged(self, static: Any) -> None:
+        """Every result will hold this very object, which its first caller can still change."""
+        if type(static) is tuple:
+            for each in static:
+                self._check_unchanged(each)
+        elif static is not None and type(static) not in _EXACT and not isinstance(static, type):
+            from prejit.runtime.calls import equality
+
+            if equality.can_change(static):
+                self._visit(self._name(static), static, None)
+
+    def _make(self, expression: str) -> str:
+        name = f"v{next(self._numbers)}"
+        self._result_lines.append(f"{name} = {expression}")
+        return name
 
     def _name(self, value: Any) -> str:
         self._objects[name := f"c{next(self._numbers)}"] = value
@@ -217,6 +241,17 @@ class _Writer:
 
     def _miss_if(self, condition: str) -> None:
         self._lines.append(f"if {condition}: return MISS")
+
+
+def _split_static(value: Any) -> tuple[Sequence[Any], Any] | None:
+    """Splits a static value, unless the function could read more of it than it flattens to."""
+    if (node := nodes.split(value)) is None or node[1] is value:
+        return None
+    if value is None or (isinstance(value, tuple | list | dict) and not hasattr(value, "__dict__")):
+        return node
+    from prejit.runtime.statics import origins
+
+    return node if origins.is_library(type(value).__module__) else None
 
 
 def _converter(leaf: Leaf, narrows: bool, weak: bool) -> Callable[[Any], Any]:

@@ -1,6 +1,7 @@
 """Calls that look like an earlier one and are not, against `jax.jit`."""
 
 import collections
+import dataclasses
 import itertools
 import re
 import warnings
@@ -52,6 +53,79 @@ def test_a_weak_array_is_refused_where_it_would_yield_to_a_scalar_constant():
         assert_same(model(jnp.asarray(X)), X * np.float16(0.1))
         with pytest.raises(runtime.ArgumentError, match="x is a weakly typed float32"):
             model(jnp.full(4, 1.0))
+
+
+def test_a_weak_scalar_is_refused_where_it_would_change_only_a_constant():
+    def epsilon(s, half):
+        return s * float(jnp.finfo(jnp.result_type(s, half)).eps)
+
+    args = np.float32(1), np.float16(1)
+    model = load(epsilon, *args)
+    assert model(*args) == epsilon(*args) != jax.jit(epsilon)(1.0, args[1])
+    with pytest.raises(runtime.ArgumentError, match="s is a weakly typed float32"):
+        model(1.0, args[1])
+
+
+@jax.tree_util.register_pytree_node_class
+class Options:
+    def __init__(self, scale, shift=0):
+        self.scale, self.shift = scale, shift
+
+    def tree_flatten(self):
+        return [self.scale], None
+
+    @classmethod
+    def tree_unflatten(cls, _, children):
+        return cls(*children)
+
+
+@dataclasses.dataclass(unsafe_hash=True)
+class Config:
+    scale: int
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    scale: int
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Layer:
+    w: object
+    config: object = dataclasses.field(metadata={"static": True})
+
+
+def test_a_static_pytree_is_compared_by_more_than_it_flattens_to():
+    model = load(lambda x, o: x * o.scale + o.shift, X, Options(2), static_argnums=1)
+    for _ in range(3):
+        assert_same(model(X, Options(2)), X * 2)
+        with pytest.raises(runtime.ArgumentError, match=r"o\.shift is 5"):
+            model(X, Options(2, shift=5))
+
+
+def test_a_class_that_is_its_own_static_data_is_repeated(monkeypatch):
+    model = load(lambda x, config: (x * config.scale, config), X, Frozen(2))
+    model(X, Frozen(2))
+    with pytest.raises(runtime.ArgumentError, match=r"scale is 2\.0"):
+        model(X, Frozen(2.0))
+    monkeypatch.delattr(Entry, "_checked_call")
+    assert_same(model(X, Frozen(2)), (X * 2, Frozen(2)))
+
+
+def test_a_result_does_not_show_changes_to_an_earlier_argument():
+    model = load(lambda layer: Layer(layer.w * 2, layer.config), Layer(X, Config(2)))
+    for _ in range(3):
+        config = Config(2)
+        assert model(Layer(X, config)).config == Config(2)
+        config.scale = 7
+
+
+def test_a_call_that_left_out_a_static_tuple_does_not_decide_how_the_next_is_read():
+    model = load(lambda x, k, y=(0, 0): x * k[0] + y[0], X, (2, 3), (0, 0), static_argnums=1)
+    with pytest.warns(runtime.CallWarning):
+        assert_same([model(X, (4, 5)), model(X, (2, 3))], [X * 2 + 4, X * 2])
 
 
 def test_an_ordered_dict_runs_only_in_the_order_that_was_built():
