@@ -53,8 +53,16 @@ def serialize(message: Message) -> bytes:
 
 def cpu_executable(code: bytes) -> Message:
     """Parses what jaxlib serialized for a CPU, into an `xla.cpu.CompilationResultProto`."""
+    from google.protobuf.message import DecodeError
+
     result = _unwrap(code)[1].serialized_executable
-    return message_class("xla.cpu.CompilationResultProto").FromString(result)
+    try:
+        return message_class("xla.cpu.CompilationResultProto").FromString(result)
+    except DecodeError as error:  # Messages may nest 100 deep, and each loop or branch takes three.
+        raise Error(
+            f"XLA's executable cannot be read back ({error}). That happens if loops and "
+            "conditionals nest more than about 30 deep. Write a chain of them as one lax.switch."
+        ) from None
 
 
 def with_cpu_executable(code: bytes, result: Message) -> bytes:

@@ -87,3 +87,14 @@ def test_the_header_may_not_replace_a_source(tmp_path):
     (tmp_path / "m.py").write_text("earlier")
     done = process.command("native", "m.py:f", "-o=m.a", "--header=m.py", cwd=tmp_path, status=2)
     assert "--header would overwrite the source m.py" in done.stderr
+
+
+def test_conditionals_that_nest_too_deep_are_named_as_the_cause(tmp_path):
+    def chain(x, depth=34):
+        return (
+            lax.cond(x[0] > depth, lambda v: chain(v * 2, depth - 1), jnp.copy, x) if depth else x
+        )
+
+    program = prejit.Program.from_jax(chain, np.ones(2000, np.float32))
+    with pytest.raises(prejit.BuildError, match="nest more than about 30 deep"):
+        prejit.build_native(program, LEVEL, tmp_path / "libm.so")
