@@ -23,14 +23,16 @@ typedef struct {
   const scalar *input, *kernel;
   scalar* out;
   int64_t down, across, squares, squares_per_task;
-  atomic_bool saw_non_finite;
+  atomic_bool needs_direct;
 } winograd;
 
 typedef struct {
   int64_t image, y, x;  // Of its first element in the output.
 } square;
 
-static void transform_filters(const winograd* w, range columns, winograd_space* space) {
+// Returns whether any weight is 0.
+static bool transform_filters(const winograd* w, range columns, winograd_space* space) {
+  int32_t __attribute__((vector_size(VECTOR_BYTES))) is_zero = {0};
   const int64_t inputs = w->shape->inputs, outputs = w->shape->outputs;
   ROLLED for (int64_t k = 0; k < inputs; k++) {
     ROLLED for (int64_t j = 0; j < columns.count; j += LANES) {
@@ -42,6 +44,7 @@ static void transform_filters(const winograd* w, range columns, winograd_space* 
       UNROLLED(x, 3) {
         vector g[3];
         UNROLLED(y, 3) g[y] = load(from + (3 * y + x) * inputs * outputs);
+        is_zero |= (g[0] == 0) | (g[1] == 0) | (g[2] == 0);
         t[0][x] = g[0], t[3][x] = g[2];
         t[1][x] = (g[0] + g[2] + g[1]) * 0.5f, t[2][x] = (g[0] + g[2] - g[1]) * 0.5f;
       }
@@ -53,6 +56,7 @@ static void transform_filters(const winograd* w, range columns, winograd_space* 
       }
     }
   }
+  return sum_lanes(__builtin_convertvector(is_zero, vector)) != 0;
 }
 
 static void transform_patch(const winograd* w, square s, scalar* to) {
@@ -111,9 +115,10 @@ static void winograd_block(void* context, int64_t index, int thread) {
   const int64_t inputs = w->shape->inputs, blocks = divide_up(w->squares, w->squares_per_task);
   range columns = part(index / blocks * GROUP, GROUP, w->shape->outputs);
   range all = part(index % blocks * w->squares_per_task, w->squares_per_task, w->squares);
-  transform_filters(w, columns, space);
+  if (transform_filters(w, columns, space)) w->needs_direct = true;
   vector check = {0};
-  for (int64_t first = all.first, end = first + all.count; first < end; first += TILE_ROWS) {
+  for (int64_t first = all.first, end = first + all.count; first < end && !w->needs_direct;
+       first += TILE_ROWS) {
     int64_t count = smaller(TILE_ROWS, end - first);
     square squares[TILE_ROWS];
     ROLLED for (int64_t i = 0; i < count; i++) {
@@ -137,7 +142,7 @@ static void winograd_block(void* context, int64_t index, int thread) {
       check += transform_sums(w, squares[i], columns, &space->sums[0][0][0] + i * GROUP);
     }
   }
-  if (sum_lanes(check) != 0) w->saw_non_finite = true;
+  if (sum_lanes(check) != 0) w->needs_direct = true;
 }
 
 void prejit_convolve_winograd(prejit_pool* pool, const prejit_convolution* shape, const void* input,
@@ -159,6 +164,7 @@ void prejit_convolve_winograd(prejit_pool* pool, const prejit_convolution* shape
       w.squares * POINTS * shape->inputs * shape->outputs / LANES / VECTORS_PER_NANOSECOND;
   prejit_pool_run(pool, groups * divide_up(w.squares, w.squares_per_task), cost, winograd_block,
                   &w);
-  // The transforms subtract, so they turn an infinity into NaN where the direct method keeps it.
-  if (w.saw_non_finite) prejit_convolve(pool, shape, input, kernel, out);
+  // The transforms add terms that later cancel. That turns an infinity into NaN, and lets a pixel
+  // that a masked filter ignores round the result.
+  if (w.needs_direct) prejit_convolve(pool, shape, input, kernel, out);
 }

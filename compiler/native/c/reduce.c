@@ -55,6 +55,7 @@ INLINE float extreme(const float* row, int64_t length, const bool is_maximum) {
   }
   if (high > INFINITE || low < ~INFINITE) return __builtin_nanf("");
   int32_t bits = ordered(is_maximum ? high : low);
+  if (!(bits & INFINITE)) bits &= INT32_MIN;  // XLA flushes a subnormal number to zero.
   float value;
   memcpy(&value, &bits, sizeof value);
   return value;

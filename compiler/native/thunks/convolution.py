@@ -38,10 +38,15 @@ def emit_convolution(thunk: Message, code: Code) -> None:
         f"{{.batch = {source.shape[0]}, .groups = {groups}, .inputs = {inputs}, "
         f".outputs = {outputs}, .axes = {{{listed}}}}}",
     )
+    is_precise = any(code.instruction.precision_config.operand_precision)
     function = "prejit_convolve"
     if inputs == outputs == 1 < groups:
         function += "_depthwise"
-    elif groups == 1 and _suits_winograd(thunk.window.dimensions, inputs, out.shape):
+    elif (
+        groups == 1
+        and not is_precise
+        and _suits_winograd(thunk.window.dimensions, inputs, out.shape)
+    ):
         function += "_winograd"
     code.line(
         f"{function}(run->pool, &{shape}, {source.pointer}, {kernel.pointer}, {out.pointer});"

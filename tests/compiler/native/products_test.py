@@ -170,6 +170,21 @@ def test_infinities_and_nans_are_where_jit_has_them(built, level):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+def test_winograd_s_method_is_not_used_for_masked_filters_or_a_higher_precision(tmp_path):
+    random = np.random.default_rng(0)
+    function, image, dense = convolution(random, (12, 12), (3, 3), (1, 32, 32))
+    image[0, 5, 5] = 1e9
+    masked = np.zeros_like(dense)
+    masked[0, 0] = np.eye(32)
+    cases = {
+        "masked": (function, image, masked),
+        "precise": (functools.partial(function, precision="highest"), image, masked + 1e-20),
+    }
+    library = support.build(tmp_path, cases)
+    for name in cases:
+        library.check(name)
+
+
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"][: 1 + (SCALE > 1)])
 def test_under_sanitizers(sanitizers, tmp_path):
     names = FAMILIES.keys() - {"bfloat16", "float16"} if SCALE > 1 else ["edges"]

@@ -27,8 +27,8 @@ def near_misses(x):
 
 
 def special():
-    x = np.full((60, 37), -1, np.float32)
-    x[30:] = 1
+    x = np.full((61, 37), -1, np.float32)
+    x[30:], x[60] = 1, 1e-40
     values = np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0
     for row, (value, column) in enumerate((v, c) for v in values for c in (0, 15, 16, 31, 36)):
         x[row, column] = x[row + 30, column] = value
