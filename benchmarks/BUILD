@@ -13,7 +13,10 @@ filegroup(
     py_binary(
         name = name,
         srcs = glob(["*.py"]),
-        data = ["//examples"],
+        data = [
+            "caller.c",
+            "//examples",
+        ],
         main = name + ".py",
         deps = [
             "//:library",
