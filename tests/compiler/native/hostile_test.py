@@ -35,12 +35,12 @@ def collectives(x):
 
 
 def large_reducer(x):
-    """It holds a sum and a product that would elsewhere be left to prejit's own C."""
+    """It holds a sum and a maximum that would elsewhere be left to prejit's own C."""
     called = jax.jit(lambda square: square.sum())
 
     def combine(a, b):
         square = jnp.cos(jnp.arange(2304.0).reshape(48, 48) * (a * b))
-        return a + b + 1e-9 * (called(square) + (square @ square)[0, 0])
+        return a + b + 1e-9 * (called(square) + square.max())
 
     return lax.reduce(x, np.float32(0), combine, [0])
 
