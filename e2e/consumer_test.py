@@ -140,7 +140,7 @@ def test_new_target_builds_that_target_alone(workspace):
 def test_cc_test_calls_a_native_library(workspace):
     assert [action[:2] for action in workspace.build("//native:layer_test")] == [
         ("PrejitLower", "cpu.o"),
-        ("PrejitNative", "liblayer.a"),
+        ("PrejitNative", "layer.h"),
     ]
     workspace.bazel("test", "//native:layer_test")
 
