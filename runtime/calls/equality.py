@@ -1,6 +1,5 @@
 """Tells whether a static value of a repeated call is the same as before, where `==` cannot."""
 
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,6 @@ from prejit.compat import jax_state
 from prejit.runtime.statics import origins
 from prejit.runtime.statics.fingerprints import Fingerprint, difference, fingerprint, originals
 
-_LOOSELY_EQUAL = (complex, set, frozenset, types.SimpleNamespace)
-
 
 def is_doubtful(value: Any) -> bool:
     """Whether another value of the same type can be `==` to it, and yet differ."""
@@ -19,7 +16,9 @@ def is_doubtful(value: Any) -> bool:
         return False
     if isinstance(value, float | np.floating):
         return bool(value == 0)  # Either sign of zero.
-    if isinstance(value, _LOOSELY_EQUAL) or hasattr(value, "__array__"):
+    if isinstance(value, complex | frozenset) or hasattr(value, "__array__"):
+        return True
+    if type(value).__hash__ is None:  # It is compared by contents that can change.
         return True
     return not origins.is_library(type(value).__module__)
 

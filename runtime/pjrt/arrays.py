@@ -34,6 +34,8 @@ def is_local(device: Device) -> bool:
 
 def local_shards(array: Array) -> list[Shard]:
     """Reads the shards on this host's devices, in the order of their partitions."""
+    if not isinstance(array, jaxlib_runtime.ArrayType):
+        raise ArgumentError(f"A {type(array).__name__} has no shards. Read it with numpy.asarray.")
     return [Shard(device, index, _read(array, device)) for device, index in _local_slices(array)]
 
 
@@ -67,8 +69,7 @@ def to_dlpack(array: Array) -> Array:
 
     A result on one device needs no conversion. A sharded one is gathered.
     """
-    devices = jaxlib_arrays.devices_of(array)
-    if len(devices) == 1:
+    if isinstance(array, np.ndarray) or len(devices := jaxlib_arrays.devices_of(array)) == 1:
         return array
     first = [next(filter(is_local, devices))]
     sharding = shards.to_jaxlib(Sharding.replicated(len(array.aval.shape)), first)
@@ -80,6 +81,9 @@ def to_jax(array: Array) -> Any:
     """The array as a `jax.Array` on jax's own devices. This imports jax."""
     import jax
 
+    if isinstance(array, np.ndarray):
+        with jax.enable_x64(True):
+            return jax.device_put(array)
     own = jaxlib_arrays.devices_of(array)[0]
     try:
         theirs = jax.local_devices(backend=own.platform)

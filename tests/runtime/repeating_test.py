@@ -1,5 +1,6 @@
 """Calls that look like an earlier one and are not, against `jax.jit`."""
 
+import argparse
 import collections
 import dataclasses
 import itertools
@@ -103,6 +104,17 @@ def test_a_static_pytree_is_compared_by_more_than_it_flattens_to():
         assert_same(model(X, Options(2)), X * 2)
         with pytest.raises(runtime.ArgumentError, match=r"o\.shift is 5"):
             model(X, Options(2, shift=5))
+
+
+def test_a_mutable_object_of_a_library_is_compared_at_every_call():
+    config = argparse.Namespace(k=2)
+    model = load(lambda x, c: x * c.k, X, config, static_argnums=1)
+    for other in (2.0, 5):
+        config.k = 2
+        assert_same(model(X, config), X * 2)
+        config.k = other
+        with pytest.raises(runtime.ArgumentError, match=f"c.k is {other}"):
+            model(X, config)
 
 
 def test_a_class_that_is_its_own_static_data_is_repeated(monkeypatch):

@@ -171,6 +171,14 @@ def test_threads_call_at_once_without_the_gil(model):
     assert ticks > 5
 
 
+def test_results_convert_as_those_of_a_bundle_do(model):
+    y = model["predict"](PARAMS, X)["y"]
+    assert_same([np.from_dlpack(runtime.to_dlpack(y)), runtime.to_jax(y)], [y, y])
+    assert isinstance(runtime.to_jax(y), jax.Array)
+    with pytest.raises(runtime.ArgumentError, match="has no shards"):
+        runtime.local_shards(y)
+
+
 def test_it_needs_only_numpy_and_survives_a_fork(path):
     script = """
         import os, sys
