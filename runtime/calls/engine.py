@@ -80,6 +80,9 @@ class Overload(abc.ABC):
     def load(self) -> None:  # noqa: B027
         """Loads the code now, if it would otherwise be loaded by the first call."""
 
+    def wait(self, outputs: Sequence[Any]) -> None:  # noqa: B027
+        """Waits for what `run` returned, if that is still being computed."""
+
     def epoch(self) -> object:
         """Changes when the results of `put` and `repeater` have to be made again."""
         return None

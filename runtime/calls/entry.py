@@ -45,9 +45,8 @@ class Entry:
         self._overloads = list(overloads)
         self._bound = tuple(bound)
         self._derived: weakref.WeakSet[Entry] = weakref.WeakSet()
-        self._replays: list[
-            Replay
-        ] = []  # The latest first. Threads replace it, and never change it.
+        # The latest first. Threads replace the list, and never change it.
+        self._replays: list[Replay] = []
         self._epoch = overloads[0].epoch() if bound else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,11 +83,13 @@ class Entry:
             inputs = overload.signature.inputs[tree.leaves.start : tree.leaves.stop]
             return tree, match, overload.check(match.leaves, tree.leaves), inputs
 
-        def distance(fit: Any) -> int:
+        def distance(fit: Any) -> tuple[bool, int]:
             _, (_, match, _, inputs) = fit
-            return sum(map(leaves.distance, match.leaves, inputs))
+            return bool(match.warning), sum(map(leaves.distance, match.leaves, inputs))
 
         overload, (tree, match, values, inputs) = min(self._fitting(check), key=distance)
+        if match.warning:
+            warnings.warn(f"{self.name}: {match.warning}", CallWarning, _caller_level())
         weak = map(leaves.is_weak, match.leaves, inputs)
         with self._naming_errors():
             placed = list(map(overload.put, values, tree.leaves, weak))
@@ -132,9 +133,7 @@ class Entry:
         """Loads every signature and runs it on zeros, so that the first call is like the rest."""
         for overload in self._open():
             zeros = [np.zeros(*dtypes.stored_type(leaf)) for leaf in overload.signature.inputs]
-            for output in overload.run(zeros):
-                if hasattr(output, "block_until_ready"):
-                    output.block_until_ready()
+            overload.wait(overload.run(zeros))
 
     def reset(self) -> None:
         """Starts afresh. A call does this if jax has since been imported, or in a forked child."""

@@ -53,14 +53,17 @@ def checked(value: Any, leaf: Leaf, narrows: bool = False) -> Any:
 
 
 def is_weak(value: Any, leaf: Leaf) -> bool:
-    """Whether JAX would give a value a weak type. A callback has whichever the leaf has."""
+    """Whether JAX would give a value a weak type. A callback has whichever the leaf has.
+
+    A Python bool that stands for a number is weak, since it widens nothing that it meets.
+    """
     if jax_state.is_array(value):
         return bool(value.aval.weak_type)
     if isinstance(value, np.ndarray | np.generic):
         return bool(getattr(value, "weak_type", False))
     if callable(value) and not hasattr(value, "shape"):
         return leaf.weak_type
-    return isinstance(value, _SCALARS) and not isinstance(value, bool)
+    return isinstance(value, _SCALARS) and (leaf.dtype != "bool" or type(value) is not bool)
 
 
 def check_weakness(value: Any, leaf: Leaf) -> None:

@@ -154,6 +154,7 @@ class Parameters:
                 warning = warning or self._other_default(argument)
             else:
                 match.visit(argument.tree, self._default(name), name)
+        warning = warning or match.warning
         return Call(match, check(match.leaves), [patterns[name] for name in given], warning=warning)
 
     def _default(self, name: str) -> Any:

@@ -97,6 +97,7 @@ class Match:
         leaves: The arrays so far, in the signature's order.
         nodes: What rebuilds each node of the caller's own class, or each static one, by position.
         proved: The objects that were found equal to the signature's parts, by position.
+        warning: How the function might have read the arguments otherwise, or "".
     """
 
     def __init__(self, trees: Trees) -> None:
@@ -104,6 +105,7 @@ class Match:
         self.leaves: list[Any] = []
         self.nodes: dict[int, Any] = {}
         self.proved = dict(trees.originals)
+        self.warning = ""
 
     def visit(self, tree: Tree, value: Any, path: str) -> Pattern:
         """Flattens a value, or raises ArgumentError with the path of what differs."""
@@ -122,6 +124,8 @@ class Match:
         order = list(range(len(children)))
         if type(value) in nodes.DICTIONARIES and (node.keys or node.kind in _DICTIONARIES):
             order = _order(node, value, path)
+            if type(value) is collections.OrderedDict and order != sorted(order):
+                self._check_reordering(node, value, path)
             own_class = type(value).__name__.lower() == node.kind and order == sorted(order)
         elif node.kind in _DICTIONARIES:
             raise differs(path, value, node)
@@ -140,6 +144,18 @@ class Match:
             step = f".{key}" if by_attribute else f"[{key!r}]"
             patterns[at] = self.visit(subtree, children[at], path + step)
         return patterns
+
+    def _check_reordering(self, node: Node, items: Any, path: str) -> None:
+        """Under `jax.jit`, the function would meet the items in the caller's order."""
+        complaint = (
+            f"argument {path} is an OrderedDict of {reprlib.repr(list(items))}, but the bundle was "
+            f"built for the order {reprlib.repr(list(node.keys))}. Pass dict({path}) to match them "
+            "by key, or rebuild with this order."
+        )
+        if node.kind == "ordereddict":
+            raise ArgumentError(complaint)
+        if node.kind in _DICTIONARIES:  # Such as a checkpoint's weights, which are read by key.
+            self.warning = complaint
 
     def build(self, tree: Tree, leaves: Iterator[Any], is_argument: bool = False) -> Any:
         """Builds the results, or an argument again."""
@@ -182,17 +198,6 @@ def _order(node: Node, dictionary: Any, path: str) -> list[int]:
                 f"argument {path} has the key {keys[at]!r}, but the bundle was built for {key!r}. "
                 "Pass that key, or rebuild with this one."
             )
-    # The function would meet the items in this order, which can change what it computes.
-    if (
-        type(dictionary) is collections.OrderedDict
-        and node.kind in _DICTIONARIES
-        and order != sorted(order)
-    ):
-        raise ArgumentError(
-            f"argument {path} is an OrderedDict of {reprlib.repr(keys)}, but the bundle was built "
-            f"for the order {reprlib.repr(list(node.keys))}. Pass dict({path}) to match them by "
-            "key, or rebuild with this order."
-        )
     return order
 
 

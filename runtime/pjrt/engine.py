@@ -75,6 +75,15 @@ class BundleOverload(Overload):
         """See `Overload.load`."""
         _ = self.executor
 
+    def wait(self, outputs: Sequence[Any]) -> None:
+        """Raises prejit's error if a device fails meanwhile."""
+        try:
+            for output in outputs:
+                if not isinstance(output, np.ndarray):
+                    output.block_until_ready()
+        except XlaError as error:
+            raise cluster.explain(error) from None
+
     def epoch(self) -> object:
         """See `Overload.epoch`."""
         return epoch()

@@ -151,8 +151,19 @@ def test_an_ordered_dict_runs_only_in_the_order_that_was_built():
         assert_same([both(ab), both(ba)], [X, X + 1])
         for model in models:
             assert_same([model(ab), model(dict(ba))], [X, X])
-            with pytest.raises(runtime.ArgumentError, match=r"order \['a', 'b'\]. Pass dict\("):
-                model(ba)
+        with pytest.raises(runtime.ArgumentError, match=r"order \['a', 'b'\]. Pass dict\("):
+            models[0](ba)
+    for call in models[1], lambda items: models[1].bind(items)():
+        with pytest.warns(runtime.CallWarning, match=r"order \['a', 'b'\]. Pass dict\("):
+            assert_same(call(ba), X)
+
+
+def test_true_widens_nothing():
+    small = np.int8([100])
+    model = load(lambda x, n: x * n * 2, small, 1)
+    assert_same(model(small, True), jax.jit(lambda x, n: x * n * 2)(small, True))
+    with pytest.raises(runtime.ArgumentError, match="weakly typed"):
+        load(lambda x, n: x * n * 2, small, np.int32(1))(small, True)
 
 
 @pytest.mark.parametrize(("built", "other"), [(1, 1.0), (1, True), (0.0, -0.0)])

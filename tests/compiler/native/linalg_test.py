@@ -137,7 +137,7 @@ def test_a_singular_tridiagonal_system_is_perturbed():
 @pytest.mark.skipif(not WIDE, reason="PREJIT_TEST_ALL=1 runs it")
 @pytest.mark.parametrize("sanitizers", ["address,undefined", "thread"])
 def test_under_sanitizers(sanitizers, tmp_path):
-    some = [*solves("float32", 70)][::7] + [*reflections("float32", 40)]
+    some = [*[*solves("float32", 70)][::7], *reflections("float32", 40)]
     cases = {f"case{i}": case for i, case in enumerate([*some, *factorizations("float32", 40)])}
     support.run_sanitized(tmp_path, cases, sanitizers, rtol=1e-3, atol=1e-3)
 

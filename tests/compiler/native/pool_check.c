@@ -1,4 +1,5 @@
 // Exercises the thread pool. It includes the source, to read cgroups from a folder of the test's.
+#define _GNU_SOURCE
 #include <fenv.h>
 #include <sys/wait.h>
 
