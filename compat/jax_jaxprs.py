@@ -10,7 +10,6 @@ import jax.extend.core
 from prejit.compat.names import private
 
 core = private("jax._src.core")
-lax = private("jax._src.lax.lax")
 source_info_util = private("jax._src.source_info_util")
 
 Equation = Any
@@ -65,7 +64,7 @@ def apply(equation: Equation, operands: Sequence[Any]) -> Sequence[Any]:
 
 def copy(array: jax.Array) -> Any:
     """An operation that changes nothing, not even a weak type, and that lowers to no code."""
-    return lax.copy_p.bind(array)
+    return jax.extend.core.primitives.copy_p.bind(array)
 
 
 def result_shardings(traced: Any) -> list[Any]:

@@ -26,7 +26,6 @@ PRIVATE = {
     "jax._src.distributed": "global_state",
     "jax._src.hardware_utils": "has_visible_nvidia_gpu num_available_tpu_chips_and_device_id",
     "jax._src.interpreters.partial_eval": "dce_jaxpr_consts",
-    "jax._src.lax.lax": "copy_p.bind",
     "jax._src.mesh": "thread_resources.env.physical_mesh",
     "jax._src.pjit": "const_args_shardings",
     "jax._src.sharding_impls": "UNSPECIFIED",

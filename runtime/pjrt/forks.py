@@ -116,7 +116,9 @@ def _is_calling(frame: FrameType | None) -> bool:
     while frame:
         modules.append(str(frame.f_globals.get("__name__")))
         frame = frame.f_back
-    return __name__ not in modules and any(name.startswith(f"{__package__}.") for name in modules)
+    # An import holds its module's lock, so one anywhere in the runtime counts too.
+    inside = "prejit.runtime." if "importlib._bootstrap" in modules else f"{__package__}."
+    return __name__ not in modules and any(name.startswith(inside) for name in modules)
 
 
 def _pending_arrays() -> list[Array]:

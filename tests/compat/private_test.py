@@ -163,7 +163,7 @@ def test_this_release_is_tested_and_has_every_name():
     [
         ("runtime.load('absent')", "jaxlib._jax.pjit"),
         ("build", "jaxlib._jax.CompileOptions"),
-        ("Program.from_jax(abs, 1)", "jax._src.lax.lax.copy_p"),
+        ("Program.from_jax(abs, 1)", "jax._src.pjit.const_args_shardings"),
     ],
 )
 def test_another_release_that_lacks_a_name_is_refused(use, private):
