@@ -1,12 +1,9 @@
 """Libraries that are built for Arm on x86-64, run under qemu and compared with `jax.jit`."""
 
 import os
-import platform
 import random
-import shutil
 import subprocess
 import warnings
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -19,19 +16,15 @@ from prejit.compat import llvm_ir
 from prejit.compiler.native import arm, dtypes
 from prejit.compiler.native.toolchain import Toolchain
 from tests.compiler.native import support
-from tests.differential import sweep_test as sweep
+from tests.compiler.native.qemu import ARM, link, needs_qemu
+from tests.differential import sweep
 from tests.differential.comparison import assert_agree
 
 ALL = os.environ.get("PREJIT_TEST_ALL") == "1"
-ARM = "cpu:armv8-a"
-GLIBC = Path("/usr/aarch64-linux-gnu")
 # These would load a LAPACK for Arm, which this machine does not have.
 SPECTRAL = "eig", "eigh", "eigvals", "eigvalsh", "lstsq", "pinv", "polar", "schur", "svd", "svdvals"
 
-pytestmark = pytest.mark.skipif(
-    platform.machine() != "x86_64" or not shutil.which("qemu-aarch64") or not GLIBC.exists(),
-    reason="needs x86-64, and the packages qemu-user and libc6-arm64-cross",
-)
+pytestmark = needs_qemu
 
 
 @pytest.fixture(scope="module")
@@ -42,15 +35,6 @@ def toolchain(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
     return tmp_path_factory.mktemp("cache")
-
-
-def link(toolchain, source, library, *flags):
-    """The command that runs a C program, which is linked with a library or an object."""
-    (toolchain.folder / "main.o").write_bytes(toolchain.compile(source, *flags))
-    bare = "-fno-compiler-rt", "-fno-ubsan-rt", "-OReleaseFast", "-fstrip"
-    target = "-target", "aarch64-linux-gnu.2.28"
-    toolchain.run("build-exe", "main.o", library, "-lc", *target, *bare, "-rpath", library.parent)
-    return "qemu-aarch64", "-cpu", "cortex-a53", "-L", GLIBC, toolchain.folder / "main"
 
 
 @pytest.fixture

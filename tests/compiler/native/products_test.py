@@ -11,7 +11,7 @@ from jax import lax
 
 import prejit
 from prejit.compiler.native.toolchain import Toolchain
-from tests.compiler.native import arm_test, contractions, support
+from tests.compiler.native import contractions, qemu, support
 from tests.compiler.native.contractions import SCALE, array, convolution, einsum
 
 
@@ -192,14 +192,14 @@ def test_under_sanitizers(sanitizers, tmp_path):
     support.run_sanitized(tmp_path, cases, sanitizers, rtol=1e-3, atol=0.05 if SCALE > 1 else 1e-3)
 
 
-@arm_test.pytestmark
+@qemu.needs_qemu
 @pytest.mark.parametrize("name", FAMILIES if SCALE > 1 else ["edges"])
 def test_on_arm(name, tmp_path):
     function, arguments = family(name)
     program = prejit.Program.from_jax(function, arguments)
-    library = prejit.build_native(program, arm_test.ARM, tmp_path / "libmodel.so").path
+    library = prejit.build_native(program, qemu.ARM, tmp_path / "libmodel.so").path
     source = (support.HERE / "piped.c").read_text()
-    command = arm_test.link(Toolchain("aarch64", None, tmp_path), source, library, f"-I{tmp_path}")
+    command = qemu.link(Toolchain("aarch64", None, tmp_path), source, library, f"-I{tmp_path}")
     given, (usual, exact) = support.plain(arguments), references(name)
     sizes = [x.nbytes for x in (*given, *usual)]
     data = b"".join(x.tobytes() for x in given)
