@@ -13,7 +13,7 @@ from pathlib import Path
 
 from prejit.compiler.backends.interface import ToolchainError
 from prejit.compiler.codegen.cache import Cache
-from prejit.compiler.native import elf
+from prejit.compiler.native import elf, glibc
 from prejit.errors import Error
 from prejit.runtime.io.files import write_atomically
 
@@ -23,8 +23,6 @@ FLAGS = (
     "-fno-math-errno", "-fno-strict-aliasing", "-fno-stack-protector", "-fno-ident", "-DNDEBUG",
 )  # fmt: skip
 
-_GLIBC_MINOR = 28
-_SYSTEM = "libm.so.6", "libpthread.so.0", "libdl.so.2", "libc.so.6", "libc_nonshared.a"
 _FROM_LINKER = frozenset(("__dso_handle", "_GLOBAL_OFFSET_TABLE_", "pthread_atfork"))
 
 
@@ -90,7 +88,7 @@ class Toolchain:
     def compile(self, source: str, *flags: str) -> bytes:
         """An object, of C that may include the files in `SOURCES`."""
         own = ["-mno-outline-atomics"] if self.architecture == "aarch64" else []
-        options = [*FLAGS, *own, "-fno-addrsig", f"-D__GLIBC_MINOR__={_GLIBC_MINOR}", *flags]
+        options = [*FLAGS, *own, "-fno-addrsig", f"-D__GLIBC_MINOR__={glibc.MINOR}", *flags]
         family = "x86" if self.architecture == "x86_64" else self.architecture
         system = f"{family}-linux-gnu", "generic-glibc", f"{family}-linux-any", "any-linux-any"
         folders = ["include", *(f"libc/include/{name}" for name in system)]
@@ -121,24 +119,27 @@ class Toolchain:
         """Stubs of glibc's libraries. They give each symbol its version."""
 
         @functools.cache
-        def generate() -> Path:
-            target = f"{self.architecture}-linux-gnu.2.{_GLIBC_MINOR}"
-            (self.folder / "empty.c").write_text("")
-            bare = "-fno-compiler-rt", "-fno-ubsan-rt", "-OReleaseFast", "-fstrip"
-            self.run("build-lib", "-dynamic", "-lc", "-target", target, *bare, "empty.c")
-            return self.folder / "zig"
+        def prepare() -> dict[str, glibc.Exports]:
+            table = (self._home / "lib/libc/glibc/abilists").read_bytes()
+            exports = glibc.exports(table, self.architecture)
+            source = glibc.assembly({k: v for each in exports.values() for k, v in each.items()})
+            self._clang("-xassembler", "-", "-o", "glibc.o", source=source.encode())
+            return exports
 
         def stub(name: str) -> bytes:
-            return next(generate().glob(f"o/*/{name}")).read_bytes()
+            (self.folder / "glibc.map").write_text(glibc.version_script(prepare()[name]))
+            names = f"--soname={name}", "--version-script=glibc.map", "-o", name
+            self.run("ld.lld", "-shared", "--strip-all", *names, "glibc.o")
+            return (self.folder / name).read_bytes()
 
-        for name in _SYSTEM:
-            data = self.cached((_GLIBC_MINOR, name), functools.partial(stub, name))
+        for name in glibc.SONAMES.values():
+            data = self.cached((glibc.MINOR, name), functools.partial(stub, name))
             (self.folder / name).write_bytes(data)
-        return [self.folder / name for name in _SYSTEM]
+        return [self.folder / name for name in glibc.SONAMES.values()]
 
     def missing(self, symbols: Iterable[str]) -> list[str]:
         """Those of some symbols that libc, libm and pthreads do not have."""
-        libraries = (elf.Elf(path.read_bytes()) for path in self.system if path.suffix != ".a")
+        libraries = (elf.Elf(path.read_bytes()) for path in self.system)
         return sorted(set(symbols).difference(_FROM_LINKER, *(e.defined() for e in libraries)))
 
     def link(self, objects: Sequence[Path], soname: str) -> Path:
