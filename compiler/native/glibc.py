@@ -4,14 +4,18 @@ zig can build stubs itself, but takes several times as long, mostly on parts tha
 """
 
 import io
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 MINOR = 28  # The oldest glibc that a library runs on is 2.28.
 SONAMES = {"m": "libm.so.6", "pthread": "libpthread.so.0", "dl": "libdl.so.2", "c": "libc.so.6"}
 
-_MORE = 0x80  # In a number, another byte follows.
-_LAST = 0x80  # In an index, it ends its list.
+# After a symbol's name come its entries. Each has a bit for each target, a variable's size, the
+# index of a library, and the indices of versions. The first two are LEB128 numbers.
+_NUMBER = rb"[\x80-\xff]*[\x00-\x7f]"
+_ENTRY = rb"(?s)(%b)(%b)(.)([\x00-\x7f]*.)"
+_LAST = 0x80  # This bit of an index marks the last version, or the symbol's last entry.
 
 
 class Symbol(NamedTuple):
@@ -31,22 +35,26 @@ def exports(table: bytes, architecture: str) -> dict[str, Exports]:
     versions = [tuple(file.read(3)) for _ in range(file.read(1)[0])]
     target = [_string(file) for _ in range(file.read(1)[0])].index(f"{architecture}-linux-gnu")
     found: dict[str, dict[str, Symbol]] = {library: {} for library in libraries}
-    for are_variables in (False, True):
-        name = ""
-        for _ in range(int.from_bytes(file.read(2), "little")):
-            name = name or _string(file)
-            targets = _number(file)
-            size = _number(file) if are_variables else None
-            library = file.read(1)[0]
-            listed = [versions[at] for at in _indices(file)]
-            if targets >> target & 1:
+    byte, bit = divmod(target, 7)
+    at = file.tell()
+    for size_pattern in (b"", _NUMBER):  # Functions, and then variables.
+        entries = re.compile(_ENTRY % (_NUMBER, size_pattern))
+        count, name = int.from_bytes(table[at : at + 2], "little"), b""
+        at += 2
+        for _ in range(count):
+            if not name:
+                name = table[at : table.index(0, at)]
+                at += len(name) + 1
+            entry = entries.match(table, at)
+            assert entry
+            targets, size, (library,), indices = entry.groups()
+            if byte < len(targets) and targets[byte] >> bit & 1:
                 own = found[libraries[library & ~_LAST]]
-                for version in listed:
-                    is_newest = name not in own or own[name].version < version
-                    if is_newest and version <= (2, MINOR, 0):
-                        own[name] = Symbol(version, size)
-            if library & _LAST:
-                name = ""
+                for version in (versions[index & ~_LAST] for index in indices):
+                    known = own.get(name.decode())
+                    if version <= (2, MINOR, 0) and not (known and known.version > version):
+                        own[name.decode()] = Symbol(version, _number(size) if size else None)
+            at, name = entry.end(), b"" if library & _LAST else name
     return {soname: found[library] for library, soname in SONAMES.items()}
 
 
@@ -75,13 +83,5 @@ def _string(file: io.BytesIO) -> str:
     return bytes(iter(lambda: file.read(1)[0], 0)).decode()
 
 
-def _number(file: io.BytesIO) -> int:
-    """An unsigned LEB128."""
-    byte = file.read(1)[0]
-    return byte - _MORE + (_number(file) << 7) if byte & _MORE else byte
-
-
-def _indices(file: io.BytesIO) -> Iterator[int]:
-    while not (byte := file.read(1)[0]) & _LAST:
-        yield byte
-    yield byte - _LAST
+def _number(data: bytes) -> int:
+    return sum((byte & 0x7F) << 7 * at for at, byte in enumerate(data))

@@ -1,6 +1,7 @@
-// Defines the functions of matmul.h for one pair of types. It is compiled with these macros:
+// Defines one function of matmul.h for one pair of types. It is compiled with these macros:
 //   SUFFIX   What their names end in.
 //   SCALAR   The C type that is summed.
+//   VECTOR   For the matrix-vector product.
 //   COMPLEX  If the elements are pairs of those.
 //   BF16, F16 or S8, if the right operand has that type.
 typedef SCALAR scalar;
@@ -22,8 +23,10 @@ typedef signed char stored;
 #define MATMUL JOIN(prejit_matmul_, SUFFIX)
 #define MATVEC JOIN(prejit_matvec_, SUFFIX)
 
-#ifdef COMPLEX
+#if defined(COMPLEX)
 #include "matmul_complex.h"
+#elif defined(VECTOR)
+#include "matmul_vector.h"
 #else
 #include "matmul_real.h"
 #endif

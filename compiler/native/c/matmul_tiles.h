@@ -31,10 +31,6 @@ typedef struct {
 
 _Static_assert(sizeof(workspace) <= PREJIT_SCRATCH_BYTES, "A workspace is a thread's scratch");
 
-typedef struct {
-  int64_t first, count;
-} range;
-
 // A slab of some rows of one matrix in the batch: the same `elements` of each of `segments`.
 typedef struct {
   int64_t matrix;
@@ -170,10 +166,6 @@ static void multiply_panel(const product* p, const slab* s, range columns, works
       run_edge(&t, rows, columns.count, vectors);
     }
   }
-}
-
-INLINE range part(int64_t first, int64_t size, int64_t end) {
-  return (range){first, smaller(size, end - first)};
 }
 
 static void multiply_block(void* context, int64_t index, int thread) {

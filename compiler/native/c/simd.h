@@ -66,6 +66,14 @@ INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+typedef struct {
+  int64_t first, count;
+} range;
+
+INLINE range part(int64_t first, int64_t size, int64_t end) {
+  return (range){first, smaller(size, end - first)};
+}
+
 // The size, a multiple of `unit`, that cuts `total` into at most `parts` nearly equal parts.
 INLINE int64_t part_size(int64_t total, int64_t parts, int64_t unit) {
   return divide_up(total, parts * unit) * unit;

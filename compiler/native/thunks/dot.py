@@ -78,7 +78,7 @@ def _multiply(
         raise UnsupportedError(f"it multiplies {lhs.dtype} by {rhs.dtype} to give {out.dtype}")
     macros = _MACROS[out.dtype, rhs.dtype]
     kind = "matvec" if product.is_matvec and "COMPLEX" not in macros else "matmul"
-    code.use("matmul.c", **macros)
+    code.use("matmul.c", **macros, **({"VECTOR": 1} if kind == "matvec" else {}))
     shape = code.define("prejit_matmul", product.initializer())
     left, right = map(_address, (lhs, rhs), offsets)
     function = f"prejit_{kind}_{macros['SUFFIX']}"
