@@ -78,8 +78,8 @@ class Entry:
         """
 
         def check(overload: Overload) -> tuple[Tree, Match, list[Any], Sequence[Leaf]]:
-            (name, tree), match = overload.parameters.find(arg), Match(overload.trees)
-            match.visit(tree, value, name)
+            argument, match = overload.parameters.find(arg), Match(overload.trees)
+            match.visit(tree := argument.tree, value, argument.name)
             inputs = overload.signature.inputs[tree.leaves.start : tree.leaves.stop]
             return tree, match, overload.check(match.leaves, tree.leaves), inputs
 

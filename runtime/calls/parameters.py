@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,14 @@ class CallWarning(UserWarning):
     """A call ran, but perhaps not as its caller meant."""
 
 
-class Argument(NamedTuple):
+class Argument:
     """One argument of a signature."""
 
-    name: str
-    tree: Tree
+    def __init__(self, name: str, tree: Tree) -> None:
+        self.name, self.tree = name, tree
 
 
-class Call(NamedTuple):
+class Call:
     """A call that fits a signature.
 
     Attributes:
@@ -36,11 +36,11 @@ class Call(NamedTuple):
         warning: Why Python would have read the call otherwise, or "".
     """
 
-    match: Match
-    values: list[Any]
-    patterns: list[Pattern]
-    repeats: bool = True
-    warning: str = ""
+    def __init__(
+        self, match: Match, values: list[Any], patterns: list[Pattern], warning: str
+    ) -> None:
+        self.match, self.values, self.patterns = match, values, patterns
+        self.repeats, self.warning = True, warning
 
 
 class Parameters:
@@ -106,19 +106,19 @@ class Parameters:
             call = read(self.order)
         except ArgumentError:
             call = read(self._dynamic)
-            warning = (
+            call.warning = (
                 f"argument {at} is taken for {other}, because the static argument {static} is left "
                 f"out, but Python would take it for {static}. Pass {static} too."
             )
-            has_numbers = any(isinstance(leaf, _NUMBERS) for leaf in nodes.flatten(args[at]))
-            return call._replace(warning=warning, repeats=not has_numbers)
+            call.repeats = not any(isinstance(leaf, _NUMBERS) for leaf in nodes.flatten(args[at]))
+            return call
         with contextlib.suppress(ArgumentError):
             read(self._dynamic)
-            warning = (
+            call.warning = (
                 f"argument {at} is taken for {static}, as Python would, but it could also be "
                 f"{other} with the static argument {static} left out. Pass it by name."
             )
-            return call._replace(warning=warning, repeats=False)
+            call.repeats = False
         return call
 
     def _python_binds(self, count: int, kwargs: Mapping[str, Any]) -> bool:
@@ -155,7 +155,7 @@ class Parameters:
             else:
                 match.visit(argument.tree, self._default(name), name)
         warning = warning or match.warning
-        return Call(match, check(match.leaves), [patterns[name] for name in given], warning=warning)
+        return Call(match, check(match.leaves), [patterns[name] for name in given], warning)
 
     def _default(self, name: str) -> Any:
         if name in self._defaults:

@@ -7,7 +7,7 @@ import collections
 import functools
 import reprlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from prejit.runtime.calls import nodes
 from prejit.runtime.errors import ArgumentError
@@ -25,13 +25,13 @@ _DICTIONARIES = ("dict", "ordereddict", "defaultdict")
 _KINDS = {"leaf", "static", "none", "tuple", "list", "namedtuple", "object", *_DICTIONARIES}
 
 
-class Tree(NamedTuple):
+class Tree:
     """A node with its children, its place among the nodes, and the numbers of its leaves."""
 
-    node: Node
-    children: tuple["Tree", ...]
-    position: int
-    leaves: range
+    def __init__(
+        self, node: Node, children: tuple["Tree", ...], position: int, leaves: range
+    ) -> None:
+        self.node, self.children, self.position, self.leaves = node, children, position, leaves
 
 
 def parse(listed: Sequence[Node], leaves: int) -> Tree:
