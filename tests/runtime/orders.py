@@ -17,6 +17,8 @@ import warnings
 import numpy as np
 
 X = np.arange(256 * 256, dtype="f4").reshape(256, 256) % 7
+# Computed here because numpy's OpenBLAS deadlocks if one thread forks while another multiplies.
+SQUARE, CUBE = X @ X, X @ X @ X
 ASKED = int(sys.argv[1])
 models, results, loaded, counts = [], [], set(), []
 
@@ -24,7 +26,7 @@ models, results, loaded, counts = [], [], set(), []
 def check(model):
     for _ in range(3):
         y = model(X)
-        np.testing.assert_array_equal(y, X @ X)
+        np.testing.assert_array_equal(y, SQUARE)
     return y
 
 
@@ -78,8 +80,8 @@ def fork():
     try:
         for model, y in inherited:
             check(model)
-            np.testing.assert_array_equal(runtime.to_numpy(y), X @ X)
-            np.testing.assert_allclose(model(y), X @ (X @ X), rtol=1e-5)
+            np.testing.assert_array_equal(runtime.to_numpy(y), SQUARE)
+            np.testing.assert_allclose(model(y), CUBE, rtol=1e-5)
         four()
     except runtime.Error as error:
         if "another thread was starting" not in str(error) or not racing:
@@ -112,7 +114,7 @@ def finish():
 
     for y in [*results, *map(check, models)]:
         assert isinstance(y, jax.Array)
-        np.testing.assert_array_equal(y + jax.numpy.ones(256), X @ X + 1)
+        np.testing.assert_array_equal(y + jax.numpy.ones(256), SQUARE + 1)
         assert runtime.to_jax(y).devices() <= set(jax.devices())
     members = [getattr(member, "fget", member) for member in vars(type(y)).values()]
     assert not [each for each in members if "prejit" in str(getattr(each, "__module__", ""))]
