@@ -100,7 +100,7 @@ def test_matmul_precision_reaches_a_platform_that_heeds_it():
         assert "HIGHEST" in str(program.lower(prejit.Target.parse("v5e-1")).pieces[0].module)
 
 
-@pytest.mark.skipif(not WIDE, reason="part of PREJIT_SWEEP=wide")
+@pytest.mark.skipif(not WIDE, reason="PREJIT_TEST_ALL=1 runs it")
 @pytest.mark.parametrize("precision", ["bfloat16", "tensorfloat32", "BF16_BF16_F32", "F32_F32_F32"])
 @pytest.mark.parametrize("engine", engines.ENGINES)
 def test_matmul_precision(precision, engine):

@@ -30,7 +30,7 @@ def test_the_axes_of_a_mesh_do_not_count_for_each_leaf(monkeypatch):
     assert len(prejit.build(identity(leaves), "cpu:4").signature(0).inputs) == leaves
 
 
-@pytest.mark.skipif(not WIDE, reason="part of PREJIT_SWEEP=wide")
+@pytest.mark.skipif(not WIDE, reason="PREJIT_TEST_ALL=1 runs it")
 def test_the_most_devices(tmp_path):
     program = identity(1, {"axis0": -1}, layouts.MAX_DEVICES)
     prejit.build(program, "cpu:512x2048").save(tmp_path / "model.prejit")
